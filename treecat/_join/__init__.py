@@ -1,0 +1,1 @@
+"""Joining: the checks, then lists of items, streams, samples and files."""

@@ -1,0 +1,150 @@
+"""Bytes of unknown total size, kept so that they become an array without a second copy."""
+
+import mmap
+import os
+import sys
+from typing import IO, Any
+
+import numpy as np
+
+from .._leaves.array import Bytes
+from .._leaves.memory import copy_bytes, fault_in
+
+_SMALL_BYTES = 4 * 2**20  # up to here a spool is a bytearray, and a copy of it costs little
+_BUFFER_BYTES = 128 * 1024  # after that, smaller writes are gathered to this size
+_LEAST_GROWTH = 16 * 2**20
+
+
+class Spool:
+    """A bytearray. Subclasses move all but the latest bytes to a store that suits large sizes."""
+
+    def __init__(self, limit: int = sys.maxsize) -> None:
+        self.size = 0
+        self._stored = 0
+        self._buffer = bytearray()
+        self._limit = limit
+
+    def write(self, data: Any, nbytes: int) -> None:
+        if self.size - self._stored + nbytes < self._limit:
+            self._buffer.extend(data)
+        else:
+            self.flush()
+            self._store(data, nbytes)
+            self._stored += nbytes
+        self.size += nbytes
+
+    def flush(self) -> None:
+        self._limit = _BUFFER_BYTES
+        self._store(self._buffer, len(self._buffer))
+        self._stored, self._buffer = self.size, bytearray()
+
+    def _store(self, data: Any, nbytes: int) -> None:
+        raise NotImplementedError
+
+    def truncate(self, size: int) -> None:
+        self._stored = min(self._stored, size)
+        self._buffer = self._buffer[: size - self._stored]
+        self.size = size
+
+    def view(self) -> Bytes:
+        """The bytes themselves. Nothing may be written while the view lives."""
+        if not self._stored:
+            return np.frombuffer(self._buffer, np.uint8)
+        self.flush()
+        return self._view_stored()
+
+    def _view_stored(self) -> Bytes:
+        raise NotImplementedError
+
+    def snapshot(self) -> Bytes:
+        """The bytes so far, apart from the spool: neither sees a later write to the other."""
+        return self.view().copy()
+
+    def release(self, size: int) -> None:
+        """Gives up the bytes from `size` on, if that frees memory."""
+
+
+class MappedSpool(Spool):
+    """Anonymous memory, which Linux grows and shrinks by moving pages and not their contents."""
+
+    def __init__(self) -> None:
+        super().__init__(_SMALL_BYTES)
+        self._memory: mmap.mmap | None = None
+
+    def _store(self, data: Any, nbytes: int) -> None:
+        end = self._stored + nbytes
+        if self._memory is None:
+            self._memory = mmap.mmap(-1, 1, mmap.MAP_PRIVATE)
+        if end > (capacity := len(self._memory)):
+            self._memory.resize(end + min(end // 32, _LEAST_GROWTH))
+            fault_in(np.frombuffer(self._memory, np.uint8)[capacity:])
+        copy_bytes(np.frombuffer(self._memory, np.uint8, nbytes, self._stored), data)
+
+    def _view_stored(self) -> Bytes:
+        assert self._memory is not None
+        return np.frombuffer(self._memory, np.uint8, self.size)
+
+    def release(self, size: int) -> None:
+        if self._memory is not None:
+            first_page = size + -size % mmap.PAGESIZE
+            if first_page < len(self._memory):
+                self._memory.madvise(mmap.MADV_DONTNEED, first_page)
+
+
+class FileSpool(Spool):
+    """A file, after `offset` bytes of room for a header."""
+
+    def __init__(self, file: IO[bytes] | None, offset: int = 0, limit: int = _BUFFER_BYTES) -> None:
+        super().__init__(limit)
+        self.file: Any = file
+        self.offset = offset
+
+    def _store(self, data: Any, nbytes: int) -> None:
+        self.write_at(self.offset + self._stored, data)
+
+    def write_at(self, position: int, data: Any) -> None:
+        rest = np.frombuffer(data, np.uint8)
+        self.file.seek(position)
+        while len(rest):  # an unbuffered write may stop short
+            rest = rest[self.file.write(rest) :]
+
+    def _view_stored(self) -> Bytes:
+        return self._map(mmap.ACCESS_WRITE)
+
+    def _map(self, access: int) -> Bytes:
+        memory = mmap.mmap(self.file.fileno(), self.offset + self.size, access=access)
+        return np.frombuffer(memory, np.uint8, self.size, self.offset)
+
+    def __del__(self) -> None:
+        if self.file is not None:
+            self.file.close()
+
+
+class CopyOnWriteSpool(FileSpool):
+    """A Linux file in memory. A snapshot shares its pages until somebody writes to them."""
+
+    def __init__(self) -> None:
+        super().__init__(None, limit=_SMALL_BYTES)
+        self._owner = 0
+
+    def _store(self, data: Any, nbytes: int) -> None:
+        if self._owner != os.getpid():  # no file yet, or one that a fork shares with its parent
+            inherited = self.file
+            self.file = open(os.memfd_create("treecat"), "r+b", buffering=0)  # noqa: SIM115
+            self._owner = os.getpid()
+            if inherited is not None:
+                with inherited, mmap.mmap(inherited.fileno(), 0) as memory:
+                    self.write_at(0, np.frombuffer(memory, np.uint8, self._stored))
+        super()._store(data, nbytes)
+
+    def snapshot(self) -> Bytes:
+        if not self._stored:
+            return super().snapshot()
+        self.flush()
+        return self._map(mmap.ACCESS_COPY)
+
+
+def memory_spool(snapshots: bool) -> Spool:
+    if sys.platform != "linux":
+        return Spool()
+    return CopyOnWriteSpool() if snapshots else MappedSpool()

@@ -1,0 +1,49 @@
+"""Large copies on several threads. Most of their time goes to first touches of fresh pages."""
+
+import ctypes
+import mmap
+import os
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+
+LARGE_BYTES = 32 * 2**20  # below this, malloc reuses pages that are already there
+_MOST_THREADS = 8  # memory bandwidth is used up by then
+_POPULATE_WRITE = 23  # Linux 5.14; an older kernel refuses it, and pages come one by one
+
+
+def thread_count() -> int:
+    """As many threads as the user allows torch or OpenMP, and the process has CPUs for."""
+    allowed = os.environ.get("OMP_NUM_THREADS", "")
+    limits = [_MOST_THREADS, int(allowed) if allowed.isdigit() else _MOST_THREADS]
+    limits.append(len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1)
+    if "torch" in sys.modules:
+        limits.append(sys.modules["torch"].get_num_threads())
+    return max(min(limits), 1)
+
+
+def share_out(work: Callable[[int, int], object], total: int) -> None:
+    """Calls `work(start, stop)` on equal shares of `range(total)`, each on its own thread."""
+    count = thread_count()
+    own, *others = pairwise(total * share // count for share in range(count + 1))
+    # A pool for each call: no thread outlives it, so a fork finds nothing half alive.
+    with ThreadPoolExecutor(count) as pool:
+        futures = [pool.submit(work, *share) for share in others]
+        work(*own)
+        for future in futures:
+            future.result()
+
+
+def fault_in(address: int, nbytes: int) -> None:
+    """Has the kernel supply the pages of fresh memory in bulk."""
+    if sys.platform == "linux":
+        madvise = ctypes.CDLL(None).madvise  # unlike mmap.madvise, it releases the GIL
+        madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+        page = mmap.PAGESIZE
+        first = address - address % page
+
+        def populate(start: int, stop: int) -> None:
+            madvise(first + start * page, (stop - start) * page, _POPULATE_WRITE)
+
+        share_out(populate, nbytes // page)

@@ -1,0 +1,1 @@
+"""Containers: recognising them, taking them apart, the list rule, and options by path."""
