@@ -13,17 +13,14 @@ JoinColumn = Callable[[Kind, Sequence[Any], Join], Any]
 
 
 def cat_column(kind: Kind, column: Sequence[Any], join: Join) -> Any:
-    joined = kind.try_cat(column, join.dim) if join.fill is None else None
+    joined = kind.try_cat(column, join.dim)
     if joined is None:
         form, pieces = admit_all(kind, column, join)
         return form.join(pieces)
     return joined
 
 
-def join_columns(
-    items: Sequence[Any], options: JoinOptions, join_column: JoinColumn
-) -> tuple[Flat, list[Any]]:
-    """The first item, flattened, and the result for each of its leaves."""
+def join_columns(items: Sequence[Any], options: JoinOptions, join_column: JoinColumn) -> Any:
     try:
         flat = Flat(items[0], options.rule)
         joins = options.by_leaf(flat)
@@ -42,7 +39,7 @@ def join_columns(
             results.append(join_column(kind, column, join))
     except Fault as fault:
         raise flat.locate(fault, len(results)) from None
-    return flat, results
+    return flat.structure.build(results)
 
 
 def _read_one_by_one(flat: Flat, items: Sequence[Any], to_the_end: bool) -> None:

@@ -21,6 +21,11 @@ from .._tree.walk import is_container
 _EMPTY = (0,)  # the shape of `torch.tensor([])`, which stands for any empty batch
 
 
+def other_kind(piece: Any, expected: str) -> Fault:
+    remedy = "Give every item the same kind of value there."
+    return Fault(f"is {noun(piece)}", remedy, f"is {expected}")
+
+
 class Form:
     def __init__(self, kind: Kind, first: Any, join: Join) -> None:
         self.kind = kind
@@ -33,10 +38,6 @@ class Form:
     def join(self, pieces: Sequence[Any], owned: bool = False) -> Any:
         raise NotImplementedError
 
-    def _other_kind(self, piece: Any) -> Fault:
-        remedy = "Give every item the same kind of value there."
-        return Fault(f"is {noun(piece)}", remedy, f"is {self._noun}")
-
     def _moved(self, kind: Kind, piece: Any) -> Any:
         device = self.options.device
         return piece if device is None else kind.to_device(piece, device)
@@ -46,7 +47,7 @@ class ScalarForm(Form):
     def admit(self, piece: Any, index: int) -> tuple[Self, Any]:
         kind = kind_of_type(type(piece))
         if kind is not SCALAR and (kind is not None or is_container(type(piece))):
-            raise self._other_kind(piece)
+            raise other_kind(piece, self._noun)
         return self, piece
 
     def join(self, pieces: Sequence[Any], owned: bool = False) -> Any:
@@ -93,7 +94,7 @@ class TableForm(Form):
         kind = self.kind
         alike = ROWS.accepts(piece) if kind is ROWS else kind_of_type(type(piece)) is kind
         if not alike or kind.family(piece) != self._family:
-            raise self._other_kind(piece)
+            raise other_kind(piece, self._noun)
         piece = self._moved(kind, piece)
         has_rows = kind.length(piece, self.options.dim)
         schema = kind.schema(piece, self.options.dim)
@@ -141,11 +142,12 @@ class ArrayForm(Form):
         super().__init__(kind, first, join)
         self.shape = kind.shape(first)  # the largest size so far on each axis but the joined one
         self.stacking = stacking or not self.shape
-        if not self.shape and not stacking:  # a batch's loss
+        if not self.shape:  # such as a batch's loss, which has no other axis to be joined along
             self.options = join._replace(dim=0)
         self.axis = self._axis(self.shape)
         self.ragged = False
         self.dtypes = Dtypes(first.dtype, {})
+        self._type = type(first)
         self._home = kind.namespace(first), kind.device(first)
         self._storage = kind.storage(first)
         self._device: Hashable = None
@@ -160,7 +162,7 @@ class ArrayForm(Form):
 
     def admit(self, piece: Any, index: int) -> tuple[Self, Any]:
         kind = self.kind
-        if kind_of_type(type(piece)) is not kind:
+        if type(piece) is not self._type and kind_of_type(type(piece)) is not kind:
             piece = self._converted(piece)
         piece = self._moved(kind, piece)
         form, shape = self, kind.shape(piece)
@@ -172,7 +174,7 @@ class ArrayForm(Form):
         if shape != _EMPTY or self.stacking:
             form = form._with_place(piece, index)
         if form is not self and form.ragged and form.dtypes.seen:
-            form._require_fill()
+            form.require_fill()
         return form, piece
 
     def _common(self, found: Collection[Any]) -> Any:
@@ -181,7 +183,9 @@ class ArrayForm(Form):
     def _converted(self, piece: Any) -> Any:
         source = kind_of_type(type(piece))
         if not isinstance(source, ArrayKind):
-            raise self._other_kind(piece)
+            raise other_kind(piece, self._noun)
+        if source.library == self.kind.library:
+            return piece
         piece = self._moved(source, piece)
         if source.shape(piece) != _EMPTY and not source.on_host(piece):
             remedy = 'Converting it would lose its place. Use one library, or pass device="cpu".'
@@ -227,8 +231,10 @@ class ArrayForm(Form):
         form._device, form._device_origin = device, index
         return form
 
-    def _require_fill(self) -> None:
-        if self._storage.startswith("quantized") or (self._storage != "dense" and self.options.fill):
+    def require_fill(self) -> None:
+        if self._storage.startswith("quantized") or (
+            self._storage != "dense" and self.options.fill
+        ):
             remedy = "Only dense arrays take any fill, and sparse ones 0."
             raise Fault(f"is {self._storage} and needs padding with {self.options.fill}", remedy)
         if not self.kind.holds(self.dtypes.common, self.options.fill):
@@ -241,17 +247,14 @@ class ArrayForm(Form):
             return (*self.shape[: self.axis], length, *self.shape[self.axis :])
         return resized(self.shape, self.axis, length)
 
-    def shape_as_rows(self, shape: Shape) -> Shape:
-        """A piece's shape once it has the result's rank."""
-        if shape == _EMPTY != self.shape:
-            shape = (0,) * len(self.shape)
-        return (*shape[: self.axis], 1, *shape[self.axis :]) if self.stacking else shape
+    def with_full_rank(self, shape: Shape) -> Shape:
+        return (0,) * len(self.shape) if shape == _EMPTY else shape
 
     def as_rows(self, piece: Any) -> Any:
         """The piece with the result's rank and dtype."""
         kind = self.kind
         if piece.shape == _EMPTY != self.shape:
-            piece = kind.reshape(piece, (0,) * len(self.shape))
+            piece = kind.reshape(piece, self.with_full_rank(_EMPTY))
         piece = kind.astype(piece, self.dtypes.common)
         return kind.with_axis(piece, self.axis) if self.stacking else piece
 
@@ -263,7 +266,7 @@ class ArrayForm(Form):
     def join_rows(self, pieces: Sequence[Any]) -> Any:
         if not self.ragged:
             return self.kind.concat(pieces, self.axis)
-        self._require_fill()
+        self.require_fill()
         shape = self.joined_shape(sum(piece.shape[self.axis] for piece in pieces))
         return self.kind.concat_padded(pieces, shape, self.options._replace(dim=self.axis))
 
@@ -272,7 +275,11 @@ def form_for(kind: Kind, first: Any, join: Join, stacking: bool = False) -> Form
     """The form before any piece, `first` included, has been admitted."""
     if isinstance(kind, ArrayKind):
         return ArrayForm(kind, first, join, stacking)
-    return TableForm(kind, first, join) if isinstance(kind, TableKind) else ScalarForm(kind, first, join)
+    return (
+        TableForm(kind, first, join)
+        if isinstance(kind, TableKind)
+        else ScalarForm(kind, first, join)
+    )
 
 
 def admit_all(

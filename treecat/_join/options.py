@@ -36,11 +36,12 @@ class JoinOptions:
     def __init__(self, rule: ListRule, pad: Any, pad_side: Sides, device: Any = None) -> None:
         self.rule = rule
         self._pad = self._side = None
-        if pad is not None or pad_side != "right":
+        if pad is not None or pad_side != "right" or rule.option.is_given:
             if isinstance(pad, Mapping):
                 pad = {path: _as_fill(fill) for path, fill in pad.items()}
             self._pad = ByPath("pad", pad if isinstance(pad, Mapping) else _as_fill(pad), None)
             self._side = ByPath("pad_side", pad_side, "right", ("left", "right"))
+        self.device = device
         self._join = Join(operator.index(rule.dim), None, "right", device)
 
     def by_leaf(self, flat: Flat) -> list[Join]:
@@ -51,7 +52,11 @@ class JoinOptions:
         paths = flat.structure.paths()
         pad.require_matches(paths)
         side.require_matches(paths)
-        return [self._join._replace(fill=pad.at(path), side=side.at(path)) for path in paths]
+        dim, lists = self._join.dim, self.rule.option
+        return [
+            Join(dim, pad.at(path), side.at(path), self.device, lists.at(path) == "rows")
+            for path in paths
+        ]
 
 
 def require_many(items: Iterable[Any], function: str) -> None:

@@ -3,16 +3,18 @@
 import mmap
 import os
 import sys
+from contextlib import suppress
 from typing import IO, Any
 
 import numpy as np
 
 from .._leaves.array import Bytes
-from .._leaves.memory import copy_bytes, fault_in
+from .._leaves.memory import LARGE_BYTES, fault_in, share_out
 
 _SMALL_BYTES = 4 * 2**20  # up to here a spool is a bytearray, and a copy of it costs little
 _BUFFER_BYTES = 128 * 1024  # after that, smaller writes are gathered to this size
-_LEAST_GROWTH = 16 * 2**20
+_MOST_GROWTH = 16 * 2**20
+_HUGE_PAGE = 2 * 2**20
 
 
 class Spool:
@@ -35,7 +37,8 @@ class Spool:
 
     def flush(self) -> None:
         self._limit = _BUFFER_BYTES
-        self._store(self._buffer, len(self._buffer))
+        if self._buffer:
+            self._store(self._buffer, len(self._buffer))
         self._stored, self._buffer = self.size, bytearray()
 
     def _store(self, data: Any, nbytes: int) -> None:
@@ -51,9 +54,9 @@ class Spool:
         if not self._stored:
             return np.frombuffer(self._buffer, np.uint8)
         self.flush()
-        return self._view_stored()
+        return self._view_stored(self.size)
 
-    def _view_stored(self) -> Bytes:
+    def _view_stored(self, size: int) -> Bytes:
         raise NotImplementedError
 
     def snapshot(self) -> Bytes:
@@ -67,22 +70,37 @@ class Spool:
 class MappedSpool(Spool):
     """Anonymous memory, which Linux grows and shrinks by moving pages and not their contents."""
 
-    def __init__(self) -> None:
+    def __init__(self, huge_pages: bool) -> None:
         super().__init__(_SMALL_BYTES)
+        self._huge_pages = huge_pages
         self._memory: mmap.mmap | None = None
 
     def _store(self, data: Any, nbytes: int) -> None:
         end = self._stored + nbytes
-        if self._memory is None:
-            self._memory = mmap.mmap(-1, 1, mmap.MAP_PRIVATE)
-        if end > (capacity := len(self._memory)):
-            self._memory.resize(end + min(end // 32, _LEAST_GROWTH))
-            fault_in(np.frombuffer(self._memory, np.uint8)[capacity:])
-        copy_bytes(np.frombuffer(self._memory, np.uint8, nbytes, self._stored), data)
+        if self._memory is None or end > len(self._memory):
+            self._grow(end + min(end // 16, _MOST_GROWTH))
+        source = np.frombuffer(data, np.uint8)
+        target = self._view_stored(end)[self._stored :]
+        if nbytes < LARGE_BYTES:
+            target[:] = source
+        else:
+            share_out(lambda start, stop: np.copyto(target[start:stop], source[start:stop]), nbytes)
 
-    def _view_stored(self) -> Bytes:
+    def _grow(self, size: int) -> None:
+        size += -size % _HUGE_PAGE
+        had = len(self._memory or b"")
+        if self._memory is None:
+            self._memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+            with suppress(OSError):  # the kernel may have no huge pages
+                if self._huge_pages:
+                    self._memory.madvise(mmap.MADV_HUGEPAGE)
+        else:
+            self._memory.resize(size)
+        fault_in(self._view_stored(size).ctypes.data + had, size - had)
+
+    def _view_stored(self, size: int) -> Bytes:
         assert self._memory is not None
-        return np.frombuffer(self._memory, np.uint8, self.size)
+        return np.frombuffer(self._memory, np.uint8, size)
 
     def release(self, size: int) -> None:
         if self._memory is not None:
@@ -108,12 +126,11 @@ class FileSpool(Spool):
         while len(rest):  # an unbuffered write may stop short
             rest = rest[self.file.write(rest) :]
 
-    def _view_stored(self) -> Bytes:
-        return self._map(mmap.ACCESS_WRITE)
+    def _view_stored(self, size: int) -> Bytes:
+        return np.frombuffer(self.map(mmap.ACCESS_COPY), np.uint8, size, self.offset)
 
-    def _map(self, access: int) -> Bytes:
-        memory = mmap.mmap(self.file.fileno(), self.offset + self.size, access=access)
-        return np.frombuffer(memory, np.uint8, self.size, self.offset)
+    def map(self, access: int) -> mmap.mmap:
+        return mmap.mmap(self.file.fileno(), self.offset + self.size, access=access)
 
     def __del__(self) -> None:
         if self.file is not None:
@@ -124,7 +141,7 @@ class CopyOnWriteSpool(FileSpool):
     """A Linux file in memory. A snapshot shares its pages until somebody writes to them."""
 
     def __init__(self) -> None:
-        super().__init__(None, limit=_SMALL_BYTES)
+        super().__init__(None, limit=4 * _SMALL_BYTES)  # later: each takes a file descriptor
         self._owner = 0
 
     def _store(self, data: Any, nbytes: int) -> None:
@@ -138,13 +155,17 @@ class CopyOnWriteSpool(FileSpool):
         super()._store(data, nbytes)
 
     def snapshot(self) -> Bytes:
-        if not self._stored:
-            return super().snapshot()
-        self.flush()
-        return self._map(mmap.ACCESS_COPY)
+        return self.view() if self._stored else super().snapshot()
 
 
-def memory_spool(snapshots: bool) -> Spool:
+def memory_spool(snapshots: bool, huge_pages: bool) -> Spool:
     if sys.platform != "linux":
         return Spool()
-    return CopyOnWriteSpool() if snapshots else MappedSpool()
+    return CopyOnWriteSpool() if snapshots else MappedSpool(huge_pages)
+
+
+def fresh_bytes(nbytes: int) -> Bytes:
+    """Zeros that take memory only as they are written, a small page at a time."""
+    if nbytes < _SMALL_BYTES:
+        return np.zeros(nbytes, np.uint8)
+    return np.frombuffer(mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY), np.uint8)

@@ -17,6 +17,7 @@ Bytes = npt.NDArray[np.uint8]
 # The signature (all that tells arrays of one shape apart), the shape, the buffer and its size.
 Raw = tuple[Any, Shape, Any, int]
 
+COPIED_BYTES = 16 * 1024  # `raw` copies this much out sooner than it makes a view
 # Batches larger than this gain nothing from being gathered together.
 _SINGLE_BATCH_BYTES = 256 * 1024
 
@@ -36,20 +37,26 @@ def axis_of(shape: Sequence[int], dim: int) -> int:
     return dim % len(shape)
 
 
+def padded_region(sizes: Sequence[int], shape: Sequence[int], side: str) -> list[slice]:
+    """Where values of `shape` go in a padded array of `sizes`."""
+    if side == "right":
+        return list(map(slice, shape))
+    return [slice(size - used, size) for size, used in zip(sizes, shape, strict=True)]
+
+
 def write_padded(target: Any, pieces: Iterable[Any], axis: int, side: str) -> None:
     """Writes the pieces one after the other into a target that already holds the fill."""
     start, sizes = 0, tuple(target.shape)
     for piece in pieces:
         shape = piece.shape
-        if side == "right":
-            region = list(map(slice, shape))
-        else:
-            region = [slice(size - used, size) for size, used in zip(sizes, shape, strict=True)]
+        region = padded_region(sizes, shape, side)
         region[axis] = slice(start, start := start + shape[axis])
         target[tuple(region)] = piece
 
 
 class ArrayKind(Kind):
+    uses_huge_pages = False  # for its own large arrays. We follow it, to be as quick at first use.
+
     def namespace(self, array: Any) -> Any:
         """The module with the Array API's functions."""
         raise NotImplementedError
@@ -160,8 +167,10 @@ class ArrayKind(Kind):
         axis = cuts.dim % leaf.ndim
         scattered = axis == 0 and 0 < abs(strides[0]) < max(map(abs, strides))
         reads_most = 4 * (cuts.stop - cuts.start) >= leaf.shape[axis]
-        fits = leaf.nbytes <= cuts.spare_bytes
-        return bool(cuts.order is not None and scattered and reads_most and fits)
+        if cuts.order is None or not scattered or not reads_most or leaf.nbytes > cuts.spare[0]:
+            return False
+        cuts.spare[0] -= leaf.nbytes
+        return True
 
     # Other libraries
 
@@ -187,8 +196,16 @@ class ArrayKind(Kind):
         return array, None
 
     def from_raw(self, data: Bytes, signature: Any, shape: Shape, axes: Shape | None = None) -> Any:
-        """The inverse of `packed` and `raw`, as a view of `data`."""
+        """The inverse of `packed` and `raw`, as a view of `data`. `shape` is the unpacked one."""
         raise NotImplementedError
+
+    def signature_with(self, dtype: Any, signatures: Sequence[Any]) -> Any:
+        """The signature of what pieces of these signatures are joined into."""
+        return dtype
+
+    def for_other_process(self) -> "ArrayKind":
+        """The kind to join with if the result may be on its way out of a DataLoader's worker."""
+        return self
 
     def file_dtype(self, dtype: Any) -> np.dtype[Any]:
         """The dtype in a .npy file. One that NumPy lacks is a field of that name with its bits."""

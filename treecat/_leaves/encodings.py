@@ -39,6 +39,11 @@ class EncodingsKind(TableKind):
     def row(self, leaf: Any, position: int, dim: int) -> Any:
         return leaf._replace(rows=[leaf.rows[position]])
 
+    def as_batch(self, sample: Any, join: Join) -> Any:
+        if sample.rows is None or len(sample.rows) != 1:
+            return Encodings(None, None)
+        return sample if join.keeps_lists else sample._replace(width=len(sample.rows[0]))
+
     def concat(self, pieces: Sequence[Any], schema: Schema, join: Join) -> Any:
         if join.dim != 0 or any(piece.rows is None for piece in pieces):
             return Encodings(None, None)

@@ -85,6 +85,12 @@ class Jax(ArrayKind):
         devices: list[Hashable] = sorted(leaf.devices(), key=str)
         return devices[0] if len(devices) == 1 else tuple(devices)
 
+    def device_name(self, leaf: Any) -> str | None:
+        if _is_tracer(leaf):
+            return None
+        device = min(leaf.sharding.addressable_devices, key=str)
+        return f"{device.platform}:{jax.local_devices(backend=device.platform).index(device)}"
+
     def to_device(self, leaf: Any, device: Any) -> Any:
         if isinstance(device, tuple):  # from `device` above: replicate over them
             device = NamedSharding(jax.sharding.Mesh(np.array(device), "all"), PartitionSpec())
@@ -210,8 +216,12 @@ class Jax(ArrayKind):
     def raw(self, piece: Any) -> Raw | None:
         if not _is_host_data(piece):
             return None
+        data = np.asarray(piece, order="C").reshape(-1).view(np.uint8)
         signature = piece.dtype, piece.sharding if piece.committed else None
-        return signature, piece.shape, np.asarray(piece, order="C"), piece.nbytes
+        return signature, piece.shape, data.data, len(data)
+
+    def signature_with(self, dtype: Any, signatures: Sequence[Any]) -> Any:
+        return dtype, next((sharding for _, sharding in signatures if sharding is not None), None)
 
     def from_raw(self, data: Bytes, signature: Any, shape: Shape, axes: Shape | None = None) -> Any:
         dtype, sharding = signature

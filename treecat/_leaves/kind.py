@@ -19,6 +19,7 @@ class Join(NamedTuple):
     fill: Any = None
     side: str = "right"
     device: Any = None
+    keeps_lists: bool = False  # whether the user asked for rows here
     owned: bool = False  # whether the pieces are copies that nobody else will see
 
 
@@ -57,7 +58,7 @@ class Cuts(NamedTuple):
     device: Any
     background: bool  # whether a prefetching thread does the cutting
     block_bytes: int  # what one leaf may gather ahead
-    spare_bytes: int  # what one leaf may spend on a copy in a faster layout
+    spare: list[int]  # the bytes still to spend on copies in a faster layout, shared by all leaves
 
     def parts(self, kind: "Kind", leaf: Any, per_part: int = 1) -> Iterator[Any]:
         """Indices of `per_part` whole batches each. A short last batch has its own."""
@@ -92,6 +93,10 @@ class Kind:
 
     def device(self, leaf: Any) -> Hashable:
         """Where the leaf is, or None if it goes wherever it is needed."""
+        return None
+
+    def device_name(self, leaf: Any) -> str | None:
+        """Where the leaf is, as `device=` takes it, for a library that has devices."""
         return None
 
     def to_device(self, leaf: Any, device: Any) -> Any:

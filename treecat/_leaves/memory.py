@@ -5,10 +5,10 @@ import mmap
 import os
 import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 LARGE_BYTES = 32 * 2**20  # below this, malloc reuses pages that are already there
+SHARED_OUT_BYTES = 4 * 2**20  # below this, starting a thread costs more than it saves
 _MOST_THREADS = 8  # memory bandwidth is used up by then
 _POPULATE_WRITE = 23  # Linux 5.14; an older kernel refuses it, and pages come one by one
 
@@ -25,6 +25,8 @@ def thread_count() -> int:
 
 def share_out(work: Callable[[int, int], object], total: int) -> None:
     """Calls `work(start, stop)` on equal shares of `range(total)`, each on its own thread."""
+    from concurrent.futures import ThreadPoolExecutor  # it brings logging, which is slow to import
+
     count = thread_count()
     own, *others = pairwise(total * share // count for share in range(count + 1))
     # A pool for each call: no thread outlives it, so a fork finds nothing half alive.
@@ -46,4 +48,8 @@ def fault_in(address: int, nbytes: int) -> None:
         def populate(start: int, stop: int) -> None:
             madvise(first + start * page, (stop - start) * page, _POPULATE_WRITE)
 
-        share_out(populate, nbytes // page)
+        (share_out if nbytes >= SHARED_OUT_BYTES else _alone)(populate, nbytes // page)
+
+
+def _alone(work: Callable[[int, int], object], total: int) -> None:
+    work(0, total)

@@ -10,7 +10,17 @@ import numpy as np
 
 from .._errors import Fault
 from . import dtypes
-from .array import ArrayKind, Bytes, Raw, Shape, along, count_bytes, resized, write_padded
+from .array import (
+    COPIED_BYTES,
+    ArrayKind,
+    Bytes,
+    Raw,
+    Shape,
+    along,
+    count_bytes,
+    resized,
+    write_padded,
+)
 from .kind import Cuts, Join
 from .memory import LARGE_BYTES, share_out
 
@@ -51,6 +61,7 @@ def _in_rows(array: Any) -> Any:
 
 class NumPy(ArrayKind):
     library = "numpy"
+    uses_huge_pages = True
 
     def namespace(self, array: Any) -> Any:
         return np
@@ -179,7 +190,7 @@ class NumPy(ArrayKind):
             return map(leaf.__getitem__, cuts.parts(self, leaf))
         if type(leaf) not in _PLAIN or (cuts.order is None and not cuts.copy):
             return super().batches(leaf, cuts)
-        if self.worth_laying_out(leaf, leaf.strides, cuts):
+        if type(leaf) is np.ndarray and self.worth_laying_out(leaf, leaf.strides, cuts):
             leaf = _in_rows(leaf)
         return self.gathered_batches(leaf, cuts)
 
@@ -194,10 +205,14 @@ class NumPy(ArrayKind):
         return array
 
     def raw(self, piece: Any) -> Raw | None:
-        if type(piece) in _PLAIN and piece.flags.c_contiguous:
-            dtype = piece.dtype
-            if not dtype.hasobject and dtype.itemsize:
-                return dtype, piece.shape, piece, piece.nbytes
+        if type(piece) in _PLAIN:
+            dtype, nbytes = piece.dtype, piece.nbytes
+            if dtype.hasobject or not dtype.itemsize:
+                return None
+            if nbytes <= COPIED_BYTES:
+                return dtype, piece.shape, piece.tobytes(), nbytes
+            if piece.flags.c_contiguous:
+                return dtype, piece.shape, piece.reshape(-1).view(np.uint8), nbytes
         return None
 
     def packed(self, array: Any) -> tuple[Any, Shape | None]:

@@ -35,7 +35,9 @@ class Pandas(TableKind):
         return next(family for family in _FAMILIES if isinstance(leaf, family))  # type: ignore[no-any-return]
 
     def copy(self, leaf: Any) -> Any:
-        return leaf.take(np.arange(len(leaf))) if self.family(leaf) in _FAMILIES[2:] else leaf.copy()
+        return (
+            leaf.take(np.arange(len(leaf))) if self.family(leaf) in _FAMILIES[2:] else leaf.copy()
+        )
 
     def take(self, leaf: Any, index: Any, dim: int) -> Any:
         return getattr(leaf, "iloc", leaf)[index] if isinstance(index, slice) else leaf.take(index)

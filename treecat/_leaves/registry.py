@@ -118,7 +118,9 @@ def array_kind(library: str) -> ArrayKind:
 def claim(cls: type, kind: Kind | None) -> None:
     """Overrides every rule. None leaves exactly this class to the container rules."""
     if cls.__module__ == "builtins" or cls.__module__ == "collections":
-        raise TypeError(f"{cls.__name__} has a fixed meaning in treecat. Register a subclass of it.")
+        raise TypeError(
+            f"{cls.__name__} has a fixed meaning in treecat. Register a subclass of it."
+        )
     name = "" if kind is None else f"registered {id(cls)}"
     _kinds[name] = kind
     _claimed[cls] = name

@@ -71,7 +71,9 @@ class SciPy(ArrayKind):
             yield self.take(source, part, cuts.dim).asformat(leaf.format)
 
     def to_numpy(self, array: Any) -> Any:
-        raise Fault("is a SciPy sparse array, which no other library holds", "Call toarray() on it.")
+        raise Fault(
+            "is a SciPy sparse array, which no other library holds", "Call toarray() on it."
+        )
 
     def from_numpy(self, array: Any, home: Any = None) -> Any:
         raise Fault("is dense", "Make all items sparse, or all dense.", "is sparse")

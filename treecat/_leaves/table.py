@@ -35,6 +35,10 @@ class TableKind(Kind):
         """The dtype that holds every value of several different ones, or None."""
         return None
 
+    def as_batch(self, sample: Any, join: Join) -> Any:
+        """A single sample as a batch of one, or None if samples are kept in a list."""
+        return None
+
     def concat(self, pieces: Sequence[Any], schema: Schema, join: Join) -> Any:
         """Joins checked pieces. `schema` gives the result's columns in order."""
         raise NotImplementedError

@@ -41,6 +41,9 @@ class TensorDict(TableKind):
     def family(self, leaf: Any) -> Hashable:
         return tensordict.TensorDict if isinstance(leaf, tensordict.TensorDictBase) else type(leaf)  # type: ignore[no-any-return]
 
+    def device_name(self, leaf: Any) -> str | None:
+        return next((str(tensor.device) for _, tensor in _tensors(leaf)), None)
+
     def to_device(self, leaf: Any, device: Any) -> Any:
         return leaf.to(device)
 
@@ -77,6 +80,9 @@ class TensorDict(TableKind):
             return None
         dtype = TORCH.common_dtype({entry.dtype for entry in found}, torch)
         return dtype and next(iter(found))._replace(dtype=dtype)
+
+    def as_batch(self, sample: Any, join: Join) -> Any:
+        return sample.unsqueeze(join.dim)
 
     def concat(self, pieces: Sequence[Any], schema: Schema, join: Join) -> Any:
         pieces = [piece for piece in pieces if piece.shape[join.dim]] or pieces[:1]

@@ -13,7 +13,17 @@ from torch.autograd import forward_ad
 
 from .._errors import Fault
 from . import dtypes
-from .array import ArrayKind, Bytes, Raw, Shape, along, count_bytes, resized, write_padded
+from .array import (
+    COPIED_BYTES,
+    ArrayKind,
+    Bytes,
+    Raw,
+    Shape,
+    along,
+    count_bytes,
+    resized,
+    write_padded,
+)
 from .kind import Cuts, Join, RowNumbers, Summary
 from .memory import LARGE_BYTES, fault_in
 from .numpy import refuse_special
@@ -28,7 +38,6 @@ _CHANNELS_LAST = {
     4: (torch.channels_last, (0, 2, 3, 1)),
     5: (torch.channels_last_3d, (0, 2, 3, 4, 1)),
 }
-_COPIED_BYTES = 16 * 1024  # copying this much out is quicker than making a view through DLPack
 _VIEWS_AT_ONCE = 256
 _dtype_of = attrgetter("dtype")
 
@@ -118,6 +127,9 @@ class Torch(ArrayKind):
         device: torch.device = leaf.device
         return device
 
+    def device_name(self, leaf: Any) -> str:
+        return str(leaf.device)
+
     def to_device(self, leaf: Any, device: Any) -> Any:
         if not isinstance(device, (str, int, torch.device)):
             remedy = 'Pass a name such as "cpu", which every library knows.'
@@ -152,7 +164,9 @@ class Torch(ArrayKind):
         if first.is_quantized or first.is_nested:
             return None
         try:
-            if dtype not in _PROMOTED_SAFELY and countOf(map(_dtype_of, pieces), dtype) < len(pieces):
+            if dtype not in _PROMOTED_SAFELY and countOf(map(_dtype_of, pieces), dtype) < len(
+                pieces
+            ):
                 return None
             if not 0 < first.numel() * dtype.itemsize * len(pieces) < LARGE_BYTES:
                 return None
@@ -190,7 +204,9 @@ class Torch(ArrayKind):
             joined = torch.cat([piece.to_sparse_coo() for piece in pieces], axis)
             return self._in_layout_of(first, joined)
         shape = resized(first.shape, axis, sum(piece.shape[axis] for piece in pieces))
-        if self.worth_allocating(count_bytes(shape, first.dtype)) and all(map(_is_just_data, pieces)):
+        if self.worth_allocating(count_bytes(shape, first.dtype)) and all(
+            map(_is_just_data, pieces)
+        ):
             return torch.cat(tuple(pieces), axis, out=self.allocate(shape, pieces))
         return torch.cat(tuple(pieces), axis)
 
@@ -333,7 +349,7 @@ class Torch(ArrayKind):
         if not piece.is_contiguous() or piece.is_conj() or piece.is_neg():
             return None
         nbytes = piece.nbytes
-        if nbytes <= _COPIED_BYTES:
+        if nbytes <= COPIED_BYTES:
             return piece.dtype, piece.shape, ctypes.string_at(piece.data_ptr(), nbytes), nbytes
         data = np.from_dlpack(piece.detach().view(-1).view(torch.uint8))
         return piece.dtype, piece.shape, data, nbytes
@@ -348,11 +364,15 @@ class Torch(ArrayKind):
         return array.permute(axes).contiguous(), axes
 
     def from_raw(self, data: Bytes, signature: Any, shape: Shape, axes: Shape | None = None) -> Any:
+        shape = tuple(shape[axis] for axis in axes) if axes else shape
         if len(data):
             tensor = torch.from_numpy(data).view(signature).view(shape)
         else:
             tensor = torch.empty(shape, dtype=signature, device="cpu")
         return (tensor.permute(*map(axes.index, range(len(axes)))) if axes else tensor).detach()
+
+    def for_other_process(self) -> ArrayKind:
+        return self if torch.utils.data.get_worker_info() is None else _SHARED
 
 
 class SharedTorch(Torch):
@@ -373,8 +393,4 @@ class SharedTorch(Torch):
 
 
 KIND = Torch()
-SHARED = SharedTorch()
-
-
-def in_loader_worker() -> bool:
-    return torch.utils.data.get_worker_info() is not None
+_SHARED = SharedTorch()

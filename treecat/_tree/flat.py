@@ -98,7 +98,9 @@ class Flat:
                 )
                 if reading == "fields":
                     remedy = 'If its entries are rows, pass lists="rows".'
-                    raise Fault(f"is a list of {len(leaves[at])} fields", remedy, "is an empty list")
+                    raise Fault(
+                        f"is a list of {len(leaves[at])} fields", remedy, "is an empty list"
+                    )
             except Fault as fault:
                 raise fault.under(path) from None
         return [at for at in undecided if at not in filled] if filled else undecided
@@ -108,5 +110,5 @@ class Flat:
         return fault.under(self.structure.paths()[position])
 
     def require_lists_matched(self) -> None:
-        if self.rule.option.varies:
+        if self.rule.option.varies and self.rule.checks_paths:
             self.rule.option.require_matches(self.structure.paths())

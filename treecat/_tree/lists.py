@@ -51,7 +51,11 @@ def _sort_of(entry: Any) -> Hashable:
 
 def _are_mixed(entries: Sequence[Any]) -> bool:
     present = [entry for entry in entries if entry is not None]
-    sizes = {id(e): e.shape[0] for e in present if isinstance(kind_of_type(type(e)), ArrayKind) and e.ndim}
+    sizes = {
+        id(e): e.shape[0]
+        for e in present
+        if isinstance(kind_of_type(type(e)), ArrayKind) and e.ndim
+    }
     if any(sizes.values()):  # an image without boxes often has np.array([]), which has no say
         present = [entry for entry in present if sizes.get(id(entry)) != 0]
     return len(set(map(_sort_of, present))) > 1
@@ -61,6 +65,7 @@ class ListRule:
     """The rule for batches. An answer of None waits for the length of the item's other arrays."""
 
     names_are_rows = True
+    checks_paths = True
     keeps_rows = False  # whether what a container derived from its rows stays true
 
     def __init__(self, lists: Lists = None, dim: int = 0) -> None:
@@ -107,6 +112,16 @@ class SampleRule(ListRule):
     def by_itself(self, entries: Sequence[Any]) -> Reading:
         is_fields = _holds_arrays(entries, zero_d_too=True) and _are_mixed(entries)
         return "fields" if is_fields else "rows"
+
+
+class DescribingRule(ListRule):
+    """The rule for batches, except that it shows an ambiguous list's entries."""
+
+    def beside(self, entries: Sequence[Any], length: int | None) -> Reading:
+        try:
+            return super().beside(entries, length)
+        except Fault:
+            return "fields"
 
 
 class EveryArrayRule(ListRule):

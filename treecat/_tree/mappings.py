@@ -40,7 +40,9 @@ class AnyMapping(Node):
         self._is_own_dict = getattr(first, "__dict__", None) is first
         attributes = self._attributes(first)
         self._stores = {name: type(v) for name, v in attributes.items() if _stores(v, first)}
-        self._mirrors = [name for name, v in attributes.items() if name in first and first[name] is v]
+        self._mirrors = [
+            name for name, v in attributes.items() if name in first and first[name] is v
+        ]
         self._is_assembled = bool(
             isinstance(first, dict) or self._stores or len(self._mirrors) == len(first) > 0
         )

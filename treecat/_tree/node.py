@@ -70,7 +70,10 @@ def require_same_static(found: Any, expected: Any) -> None:
                 for name in found | expected
                 if not _same(found.get(name, absent), expected.get(name, absent))
             )
-            problem, unlike = f"has one value for the static {brief(next(differing))}", "has another"
+            problem, unlike = (
+                f"has one value for the static {brief(next(differing))}",
+                "has another",
+            )
         remedy = "Static data must be equal in all items. Make it a child with register_node."
         raise Fault(problem, remedy, unlike)
 

@@ -22,6 +22,7 @@ class ByPath:
                 if choices and value not in choices:
                     allowed = " or ".join(repr(choice) for choice in choices if choice is not None)
                     raise ValueError(f"{name} must be {allowed}, not {brief(value)}.")
+        self.is_given = option is not default
         self.varies = bool(self._given)
         self._unused = dict.fromkeys(self._given)
 
