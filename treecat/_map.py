@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ._cut.batches import Plan, whole_number
 from ._cut.measure import Measured
-from ._errors import Fault, TreeError
+from ._cut.plan import Plan, whole_number
+from ._errors import Fault, Path, TreeError
 from ._join.options import JoinOptions, Sides
 from ._join.stream import Stream, Where, progress_bar
 from ._leaves.encodings import ENCODINGS
@@ -80,33 +80,41 @@ class Job:
     ) -> None:
         rule = ListRule(lists, dim)
         rule.checks_paths = False  # a path may be meant for the outputs
-        self._plan = Plan(tree, rule, whole_number("batch_size", batch_size, 1), device=device)
+        self.size = whole_number("batch_size", batch_size, 1)
+        self._plan = Plan(tree, rule, self.size, device=device)
         self.data = self._plan.measure()
         rule.option.note(self.data.structure.paths())
         rule.checks_paths = True
         if not self.data.rows:
             raise TreeError("map_batches got no rows, so the result has no structure.")
         home = None if device is None or directory is not None else _home(self.data)
-        self.options = JoinOptions(rule, pad, pad_side, home)
+        self._options = JoinOptions(rule, pad, pad_side, home)
         self._pad_last = pad_last
         self._directory = directory
 
-    def run(self, fn: Callable[[Any], Any], rows: range, progress: bool) -> tuple[Any, Flat]:
-        """The joined outputs for some of the rows, and how the first output was read."""
-        size = self._plan.size
+    def run(
+        self,
+        fn: Callable[[Any], Any],
+        rows: range,
+        progress: bool,
+        after_batch: Callable[[], object] = lambda: None,
+    ) -> tuple[Any, dict[Path, bool]]:
+        """The joined outputs for some of the rows, and their layout, as `Stream` gives it."""
+        size = self.size
         counts: Any = [min(size, rows.stop - start) for start in rows[::size]]
         with (
             closing(self._batches(rows)) as batches,
             progress_bar(counts) if progress else nullcontext(counts) as counts,
-            Stream(self.options, self._directory, final=True) as stream,
+            Stream(self._options, self._directory, final=True) as stream,
         ):
             for count in counts:
                 trim = partial(self._trimmed, count) if self._pad_last else None
                 stream.add(fn(next(batches)), trim)
-            return stream.result(), stream.flat
+                after_batch()
+            return stream.result(), stream.layout()
 
     def _batches(self, rows: range) -> Any:
-        plan, size = self._plan, self._plan.size
+        plan, size = self._plan, self.size
         short = len(rows) % size if self._pad_last else 0
         stop = rows.stop - short
         parts: list[Iterator[Any]] = []
@@ -118,7 +126,7 @@ class Job:
         yield from chain(*parts)
 
     def _trimmed(self, count: int, flat: Flat, leaves: Sequence[Any]) -> list[Any]:
-        size, dim, trimmed = self._plan.size, self._plan.rule.dim, []
+        size, dim, trimmed = self.size, self._plan.rule.dim, []
         for position, leaf in enumerate(leaves):
             kind = kind_of_type(type(leaf)) or (ROWS if ROWS.accepts(leaf) else SCALAR)
             try:

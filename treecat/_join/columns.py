@@ -35,7 +35,7 @@ def join_columns(items: Sequence[Any], options: JoinOptions, join_column: JoinCo
         _read_one_by_one(flat, items, to_the_end=False)
     results: list[Any] = []
     try:
-        for kind, column, join in zip(flat.kinds, columns, joins, strict=False):
+        for kind, column, join in zip(flat.kinds, columns, joins):
             results.append(join_column(kind, column, join))
     except Fault as fault:
         raise flat.locate(fault, len(results)) from None

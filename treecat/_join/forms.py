@@ -27,6 +27,8 @@ def other_kind(piece: Any, expected: str) -> Fault:
 
 
 class Form:
+    has_rows = True
+
     def __init__(self, kind: Kind, first: Any, join: Join) -> None:
         self.kind = kind
         self.options = join
@@ -44,6 +46,8 @@ class Form:
 
 
 class ScalarForm(Form):
+    has_rows = False
+
     def admit(self, piece: Any, index: int) -> tuple[Self, Any]:
         kind = kind_of_type(type(piece))
         if kind is not SCALAR and (kind is not None or is_container(type(piece))):
@@ -142,12 +146,12 @@ class ArrayForm(Form):
         super().__init__(kind, first, join)
         self.shape = kind.shape(first)  # the largest size so far on each axis but the joined one
         self.stacking = stacking or not self.shape
+        self.has_rows = bool(self.shape)
         if not self.shape:  # such as a batch's loss, which has no other axis to be joined along
             self.options = join._replace(dim=0)
         self.axis = self._axis(self.shape)
         self.ragged = False
         self.dtypes = Dtypes(first.dtype, {})
-        self._type = type(first)
         self._home = kind.namespace(first), kind.device(first)
         self._storage = kind.storage(first)
         self._device: Hashable = None
@@ -162,7 +166,7 @@ class ArrayForm(Form):
 
     def admit(self, piece: Any, index: int) -> tuple[Self, Any]:
         kind = self.kind
-        if type(piece) is not self._type and kind_of_type(type(piece)) is not kind:
+        if kind_of_type(type(piece)) is not kind:
             piece = self._converted(piece)
         piece = self._moved(kind, piece)
         form, shape = self, kind.shape(piece)
@@ -184,8 +188,6 @@ class ArrayForm(Form):
         source = kind_of_type(type(piece))
         if not isinstance(source, ArrayKind):
             raise other_kind(piece, self._noun)
-        if source.library == self.kind.library:
-            return piece
         piece = self._moved(source, piece)
         if source.shape(piece) != _EMPTY and not source.on_host(piece):
             remedy = 'Converting it would lose its place. Use one library, or pass device="cpu".'

@@ -54,7 +54,7 @@ class JoinOptions:
         side.require_matches(paths)
         dim, lists = self._join.dim, self.rule.option
         return [
-            Join(dim, pad.at(path), side.at(path), self.device, lists.at(path) == "rows")
+            Join(dim, pad.at(path), side.at(path), self.device, path, lists.at(path) == "rows")
             for path in paths
         ]
 

@@ -71,7 +71,9 @@ def collate(
     def collate_column(kind: Kind, column: Sequence[Any], join: Join) -> Any:
         if outbound is not torch and kind is NUMPY and _are_plain_numbers(column):
             kind, column = torch, list(map(torch.from_numpy, column))
-        batch = _stack_column(outbound if kind is torch else kind, column, join)
+        if kind is torch:
+            return _stack_arrays(torch, column, join, outbound)
+        batch = _stack_column(kind, column, join)
         source = kind_of_type(type(batch))
         if not isinstance(source, ArrayKind) or source is torch or source.library == "scipy":
             return batch
@@ -117,11 +119,7 @@ def _copies(items: Iterable[Any]) -> list[Any]:
 
 def _stack_column(kind: Kind, column: Sequence[Any], join: Join) -> Any:
     if isinstance(kind, ArrayKind):
-        stacked = kind.try_stack(column, join.dim)
-        if stacked is None:
-            form, pieces = admit_all(kind, column, join, stacking=True)
-            return form.join(pieces)
-        return stacked
+        return _stack_arrays(kind, column, join, kind)
     if kind is SCALAR:
         return _stack_scalars(column, join)
     if kind is ROWS:
@@ -132,6 +130,15 @@ def _stack_column(kind: Kind, column: Sequence[Any], join: Join) -> Any:
             raise other_kind(sample, noun(column[0])).in_item(index)
     batches = [kind.as_batch(sample, join) for sample in column]
     return copy_tree(list(column)) if batches[0] is None else cat_column(kind, batches, join)
+
+
+def _stack_arrays(kind: ArrayKind, column: Sequence[Any], join: Join, joiner: ArrayKind) -> Any:
+    stacked = joiner.try_stack(column, join.dim)
+    if stacked is None:
+        form, pieces = admit_all(kind, column, join, stacking=True)
+        form.kind = joiner
+        return form.join(pieces)
+    return stacked
 
 
 def _stack_scalars(column: Sequence[Any], join: Join) -> Any:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from .._errors import Fault
+from .._errors import Fault, Path
 from .._tree.flat import Flat
 from .files import Directory, FileStore, file_name
 from .forms import ArrayForm, form_for
@@ -18,7 +18,7 @@ Edit = Callable[[Flat, Sequence[Any]], Sequence[Any]]
 class Stream:
     """`final` says that the first result, or the first error, is the end of the stream."""
 
-    flat: Flat  # the first item, without its leaves
+    _flat: Flat  # the first item, without its leaves
 
     def __init__(self, options: JoinOptions, directory: Where, final: bool) -> None:
         if directory is not None and str(options.device or "cpu") != "cpu":
@@ -31,7 +31,7 @@ class Stream:
         self._undecided: list[int] = []
 
     def _begin(self, item: Any) -> None:
-        flat = self.flat = Flat(item, self._options.rule)
+        flat = self._flat = Flat(item, self._options.rule)
         joins = self._options.by_leaf(flat)
         paths = flat.structure.paths() if self._directory else []
         self._stores, self._undecided = [], flat.undecided
@@ -53,15 +53,15 @@ class Stream:
         try:
             if not index:
                 self._begin(item)
-            leaves = self.flat.structure.leaves(item)
-            undecided = self._undecided and self.flat.still_undecided(self._undecided, leaves)
+            leaves = self._flat.structure.leaves(item)
+            undecided = self._undecided and self._flat.still_undecided(self._undecided, leaves)
             if edit is not None:
-                leaves = edit(self.flat, leaves)
+                leaves = edit(self._flat, leaves)
             try:
-                for store, leaf in zip(self._stores, leaves):  # noqa: B905 (a keyword costs 0.2 µs)
+                for store, leaf in zip(self._stores, leaves):
                     store.add(leaf, index)
             except Fault as fault:
-                raise self.flat.locate(fault, self._stores.index(store)) from None
+                raise self._flat.locate(fault, self._stores.index(store)) from None
         except Fault as fault:
             raise fault.in_item(index).explain("concatenate") from None
         self._undecided = undecided
@@ -93,19 +93,25 @@ class Stream:
         finally:
             self._directory.discard_drafts()
 
+    def layout(self) -> dict[Path, bool]:
+        """The path of each leaf, and whether the items had rows there."""
+        paths = self._flat.structure.paths()
+        # Reversed: a BatchEncoding's Encodings share a path with the token ids before them.
+        return {path: store.form.has_rows for path, store in zip(paths[::-1], self._stores[::-1])}
+
     def _each(self, step: Callable[[Store], Any]) -> list[Any]:
         results: list[Any] = []
         try:
             for store in self._stores:
                 results.append(step(store))
         except Fault as fault:
-            raise self.flat.locate(fault, len(results)).explain("concatenate") from None
+            raise self._flat.locate(fault, len(results)).explain("concatenate") from None
         return results
 
     def _build(self) -> Any:
         leaves = self._each(lambda store: store.result())
         try:
-            return self.flat.structure.build(leaves)
+            return self._flat.structure.build(leaves)
         except Fault as fault:
             raise fault.explain("concatenate") from None
 

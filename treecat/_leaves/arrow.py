@@ -1,6 +1,6 @@
 """Arrow tables, record batches and arrays."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ class Arrow(TableKind):
             return Summary(type(leaf).__name__, leaf.shape, "cpu", leaf.nbytes)
         return Summary(str(leaf.type), (len(leaf),), "cpu", leaf.nbytes)
 
-    def family(self, leaf: Any) -> Hashable:
+    def family(self, leaf: Any) -> object:
         return pa.Array if isinstance(leaf, pa.Array) else type(leaf)  # type: ignore[no-any-return]
 
     def index(self, rows: RowNumbers, leaf: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from .._errors import Fault
+from .._errors import Fault, Path
 
 RowNumbers = npt.NDArray[np.int64]
 
@@ -19,6 +19,7 @@ class Join(NamedTuple):
     fill: Any = None
     side: str = "right"
     device: Any = None
+    path: Path = ()  # only if an option goes by path
     keeps_lists: bool = False  # whether the user asked for rows here
     owned: bool = False  # whether the pieces are copies that nobody else will see
 

@@ -29,13 +29,13 @@ _ALIGNMENT = 64  # JAX takes memory with this alignment without a copy
 _TILE_BYTES = 256 * 1024  # a transposing copy of this much stays in the cache
 
 
-def _is_masked(array: Any) -> bool:
+def is_masked(array: Any) -> bool:
     return "numpy.ma" in sys.modules and isinstance(array, np.ma.MaskedArray)
 
 
 def refuse_special(array: Any, library: str) -> None:
     """Raises for a NumPy array that has no equal in another library."""
-    if _is_masked(array):
+    if is_masked(array):
         raise Fault(f"has a mask, which {library} would lose", "Call .filled() on it first.")
     if not dtypes.is_numeric(array.dtype.name):
         remedy = "Make it a list, or encode it as numbers."
@@ -139,7 +139,7 @@ class NumPy(ArrayKind):
             return np.concatenate(pieces, axis, out=result)
 
         def copy_share(start: int, stop: int) -> None:
-            for piece, first, end in zip(pieces, starts, starts[1:], strict=False):
+            for piece, first, end in zip(pieces, starts, starts[1:]):
                 low, high = max(start, first), min(stop, end)
                 if low < high:
                     part = piece[along(axis, slice(low - first, high - first))]
@@ -149,7 +149,7 @@ class NumPy(ArrayKind):
         return result
 
     def _concat_subclasses(self, pieces: Sequence[Any], axis: int) -> Any:
-        masked = next(filter(_is_masked, pieces), None)
+        masked = next(filter(is_masked, pieces), None)
         if masked is None:
             result = np.concatenate(pieces, axis)
             result = result.view(np.recarray) if isinstance(pieces[0], np.recarray) else result

@@ -1,6 +1,6 @@
 """pandas DataFrames, Series, indexes and extension arrays, always by position."""
 
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ class Pandas(TableKind):
             return Summary("DataFrame", leaf.shape, "cpu", int(leaf.memory_usage().sum()))
         return Summary(str(leaf.dtype), leaf.shape, "cpu", leaf.nbytes)
 
-    def family(self, leaf: Any) -> Hashable:
+    def family(self, leaf: Any) -> object:
         return next(family for family in _FAMILIES if isinstance(leaf, family))  # type: ignore[no-any-return]
 
     def copy(self, leaf: Any) -> Any:

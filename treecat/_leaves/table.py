@@ -23,7 +23,7 @@ class TableKind(Kind):
             remedy = "Convert it to an array, or use dim=0."
             raise Fault(f"is {self.noun(leaf)}, which has rows only along dim=0", remedy)
 
-    def family(self, leaf: Any) -> Hashable:
+    def family(self, leaf: Any) -> object:
         """Leaves are joined only if they agree on this."""
         return type(leaf)
 
@@ -61,7 +61,7 @@ class Registered(TableKind):
         self.require_first_dim(leaf, dim)
         return self._length(leaf)
 
-    def family(self, leaf: Any) -> Hashable:
+    def family(self, leaf: Any) -> object:
         return self
 
     def take(self, leaf: Any, index: Any, dim: int) -> Any:

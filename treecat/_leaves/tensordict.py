@@ -38,7 +38,7 @@ class TensorDict(TableKind):
             raise Fault("is a TensorDict with no batch size", "Set its batch_size.")
         return int(leaf.batch_size[axis_of(leaf.batch_size, dim)])
 
-    def family(self, leaf: Any) -> Hashable:
+    def family(self, leaf: Any) -> object:
         return tensordict.TensorDict if isinstance(leaf, tensordict.TensorDictBase) else type(leaf)  # type: ignore[no-any-return]
 
     def device_name(self, leaf: Any) -> str | None:

@@ -16,7 +16,6 @@ from . import dtypes
 from .array import (
     COPIED_BYTES,
     ArrayKind,
-    Bytes,
     Raw,
     Shape,
     along,
@@ -89,7 +88,7 @@ def _is_sparse(tensor: Tensor) -> bool:
 
 def _upload(tensor: Tensor, device: torch.device, user_stream: Any) -> Tensor:
     """Copies to a GPU on a stream of its own, beside the work on the user's stream."""
-    stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+    stream = torch.cuda.Stream(device)
     with torch.cuda.stream(stream):
         uploaded = tensor.pin_memory().to(device, non_blocking=True)
     stream.synchronize()  # only the prefetching thread waits
@@ -355,7 +354,7 @@ class Torch(ArrayKind):
         return piece.dtype, piece.shape, data, nbytes
 
     def packed(self, array: Any) -> tuple[Any, Shape | None]:
-        if not (array.is_cpu and _is_just_data(array)):
+        if not _is_just_data(array):
             return array, None
         array = array.resolve_conj().resolve_neg()
         if _memory_format(array) is torch.contiguous_format:
@@ -363,12 +362,13 @@ class Torch(ArrayKind):
         axes = _CHANNELS_LAST[array.ndim][1]
         return array.permute(axes).contiguous(), axes
 
-    def from_raw(self, data: Bytes, signature: Any, shape: Shape, axes: Shape | None = None) -> Any:
+    def from_raw(self, data: Any, signature: Any, shape: Shape, axes: Shape | None = None) -> Any:
         shape = tuple(shape[axis] for axis in axes) if axes else shape
+        data = data if isinstance(data, Tensor) else torch.from_numpy(data)
         if len(data):
-            tensor = torch.from_numpy(data).view(signature).view(shape)
+            tensor = data.view(signature).view(shape)
         else:
-            tensor = torch.empty(shape, dtype=signature, device="cpu")
+            tensor = data.new_empty(shape, dtype=signature)
         return (tensor.permute(*map(axes.index, range(len(axes)))) if axes else tensor).detach()
 
     def for_other_process(self) -> ArrayKind:
@@ -388,7 +388,7 @@ class SharedTorch(Torch):
         like = pieces[0]
         if not like.is_cpu or 0 in shape:
             return super().allocate(shape, pieces)
-        storage = torch.UntypedStorage._new_shared(count_bytes(shape, like.dtype))  # type: ignore[no-untyped-call]
+        storage = torch.UntypedStorage._new_shared(count_bytes(shape, like.dtype))
         return torch.empty(0, dtype=like.dtype, device="cpu").set_(storage, 0, shape)
 
 

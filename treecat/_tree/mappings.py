@@ -29,7 +29,7 @@ class AnyMapping(Node):
     """A constructor may take anything and do anything, so the instance is put together instead.
 
     Each attribute is the store of the entries, a mirror of one entry, an array (a further child),
-    or static. Only a mapping that keeps its entries in some other way is built by calling its class.
+    or static. Only a mapping that keeps its entries some other way is built by calling its class.
     """
 
     handled: tuple[str, ...] = ()
@@ -70,7 +70,7 @@ class AnyMapping(Node):
         return [container[key] for key in self._entries] + arrays
 
     def build(self, children: Sequence[Any]) -> Any:
-        entries = dict(zip(self._entries, children, strict=False))
+        entries = dict(zip(self._entries, children))
         if not self._is_assembled:
             return self._construct(entries)
         base: Any = next(b for b in (OrderedDict, dict, object) if issubclass(self.cls, b))
@@ -79,7 +79,7 @@ class AnyMapping(Node):
             for key, value in entries.items():
                 base.__setitem__(mapping, key, value)
         attributes = self._static | {name: entries[name] for name in self._mirrors}
-        attributes |= dict(zip(self._arrays, children[len(entries) :], strict=False))
+        attributes |= dict(zip(self._arrays, children[len(entries) :]))
         for name, store in self._stores.items():
             attributes[name] = store(entries) if store is OrderedDict else dict(entries)
         if self._is_own_dict:
@@ -105,9 +105,9 @@ class AnyMapping(Node):
 
 
 class BatchEncoding(AnyMapping):
-    """Its Encoding objects are a last child, with the path, and so the options, of the token ids."""
+    """Its Encoding objects are a last child, with the path and the options of the token ids."""
 
-    handled = ("_encodings", "_n_sequences")
+    handled: tuple[str, ...] = ("_encodings", "_n_sequences")
 
     def __init__(self, first: Any, whole: bool) -> None:
         super().__init__(first, whole)

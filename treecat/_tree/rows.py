@@ -1,6 +1,6 @@
 """The leaf that is a list of rows. It lives among the containers because a row may be a tree."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from operator import iadd
 from typing import Any
@@ -22,7 +22,7 @@ class Rows(TableKind):
     def length(self, leaf: Any, dim: int) -> int:
         return len(leaf)
 
-    def family(self, leaf: Any) -> Hashable:
+    def family(self, leaf: Any) -> object:
         return list
 
     def accepts(self, value: Any) -> bool:

@@ -54,7 +54,7 @@ class Structure:
         """A tree for each row of the columns, lazily, with no Python step for a leaf."""
         if self.inner:
             columns = self._group(columns, Structure.build_each)
-        return self.node.build_each(zip(*columns, strict=False) if columns else repeat(()))
+        return self.node.build_each(zip(*columns) if columns else repeat(()))
 
     def _group(self, leaves: Sequence[Any], make: Callable[..., Any]) -> list[Any]:
         children: list[Any] = []

@@ -1,0 +1,1 @@
+"""Cutting: single selections, then passes in batches, their order and prefetching."""
