@@ -24,7 +24,7 @@ class Arrow(TableKind):
         return Summary(str(leaf.type), (len(leaf),), "cpu", leaf.nbytes)
 
     def family(self, leaf: Any) -> object:
-        return pa.Array if isinstance(leaf, pa.Array) else type(leaf)  # type: ignore[no-any-return]
+        return pa.Array if isinstance(leaf, pa.Array) else type(leaf)
 
     def index(self, rows: RowNumbers, leaf: Any) -> Any:
         return pa.array(rows)

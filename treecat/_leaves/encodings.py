@@ -48,7 +48,7 @@ class EncodingsKind(TableKind):
         if join.dim != 0 or any(piece.rows is None for piece in pieces):
             return Encodings(None, None)
         width = max(piece.width or 0 for piece in pieces)
-        rows = []
+        rows: list[Any] = []
         for piece in pieces:
             is_short = join.fill is not None and piece.width is not None and piece.width < width
             rows += [_padded(row, width, join) for row in piece.rows] if is_short else piece.rows

@@ -23,12 +23,16 @@ def _is_tracer(array: Any) -> bool:
     return isinstance(array, jax.core.Tracer)
 
 
+def _on_cpus(sharding: Any) -> bool:
+    return bool(next(iter(sharding.device_set)).platform == "cpu")
+
+
 def _is_host_data(array: Any) -> bool:
     """Whether NumPy can view the array for free, and nothing is lost on the way back."""
     if _is_tracer(array) or not isinstance(array, jax.Array):
         return False
     sharding = array.sharding
-    on_one_cpu = type(sharding) is SingleDeviceSharding and array.device.platform == "cpu"
+    on_one_cpu = type(sharding) is SingleDeviceSharding and _on_cpus(sharding)
     return on_one_cpu and isinstance(array.dtype, np.dtype)
 
 
@@ -193,7 +197,7 @@ class Jax(ArrayKind):
     # Other libraries
 
     def on_host(self, array: Any) -> bool:
-        return not _is_tracer(array) and all(d.platform == "cpu" for d in array.devices())
+        return not _is_tracer(array) and _on_cpus(array.sharding)
 
     def to_numpy(self, array: Any) -> Any:
         if _is_tracer(array) or not isinstance(array.dtype, np.dtype):

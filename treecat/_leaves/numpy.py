@@ -196,7 +196,7 @@ class NumPy(ArrayKind):
 
     def split(self, block: Any, axis: int, cuts: Cuts) -> Iterable[Any]:
         batches = block.reshape(self.batched_shape(block, axis, cuts.size))
-        return np.ascontiguousarray(np.moveaxis(batches, axis, 0)) if axis else batches  # type: ignore[no-any-return]
+        return np.ascontiguousarray(np.moveaxis(batches, axis, 0)) if axis else batches
 
     def to_numpy(self, array: Any) -> Any:
         return array

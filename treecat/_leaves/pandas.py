@@ -32,7 +32,7 @@ class Pandas(TableKind):
         return Summary(str(leaf.dtype), leaf.shape, "cpu", leaf.nbytes)
 
     def family(self, leaf: Any) -> object:
-        return next(family for family in _FAMILIES if isinstance(leaf, family))  # type: ignore[no-any-return]
+        return next(family for family in _FAMILIES if isinstance(leaf, family))
 
     def copy(self, leaf: Any) -> Any:
         return (

@@ -36,7 +36,8 @@ SCALAR = Scalar()
 
 
 def is_number(cls: type) -> bool:
-    return issubclass(cls, (int, float, complex, np.number, np.bool_)) and cls is not np.timedelta64
+    is_duration = issubclass(cls, np.timedelta64)  # which NumPy counts among the integers
+    return not is_duration and issubclass(cls, (int, float, complex, np.number, np.bool_))
 
 
 def number_array(numbers: Sequence[Any], types: set[type]) -> Any:

@@ -39,7 +39,7 @@ class TensorDict(TableKind):
         return int(leaf.batch_size[axis_of(leaf.batch_size, dim)])
 
     def family(self, leaf: Any) -> object:
-        return tensordict.TensorDict if isinstance(leaf, tensordict.TensorDictBase) else type(leaf)  # type: ignore[no-any-return]
+        return tensordict.TensorDict if isinstance(leaf, tensordict.TensorDictBase) else type(leaf)
 
     def device_name(self, leaf: Any) -> str | None:
         return next((str(tensor.device) for _, tensor in _tensors(leaf)), None)

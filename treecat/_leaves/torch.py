@@ -389,7 +389,7 @@ class SharedTorch(Torch):
         if not like.is_cpu or 0 in shape:
             return super().allocate(shape, pieces)
         storage = torch.UntypedStorage._new_shared(count_bytes(shape, like.dtype))
-        return torch.empty(0, dtype=like.dtype, device="cpu").set_(storage, 0, shape)
+        return like.new_empty(0).set_(storage).view(shape)  # type: ignore[no-any-return]
 
 
 KIND = Torch()

@@ -115,7 +115,7 @@ class BatchEncoding(AnyMapping):
         self.keys = [*self.keys, self._ids]
 
     def open(self, container: Any) -> list[Any]:
-        shape = getattr(container.get(self._ids), "shape", ())
+        shape: Any = getattr(container.get(self._ids), "shape", ())
         encodings = Encodings(container.encodings, shape[-1] if len(shape) else None)
         return [*super().open(container), encodings]
 

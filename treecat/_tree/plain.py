@@ -116,5 +116,5 @@ def optree_namespace(cls: type) -> str | None:
 
 def optree_functions(cls: type) -> tuple[Any, Any]:
     """The functions that flatten and rebuild a class registered with optree."""
-    entry = optree.register_pytree_node.get(cls, namespace=optree_namespace(cls))  # type: ignore[attr-defined]
+    entry: Any = optree.register_pytree_node.get(cls, namespace=optree_namespace(cls) or "")
     return entry.flatten_func, entry.unflatten_func

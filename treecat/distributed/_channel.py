@@ -1,4 +1,4 @@
-"""The collectives that we use, and the agreement that keeps one rank's failure from being a hang."""
+"""The collectives that we use, and the agreement that keeps a failure from being a hang."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

@@ -51,17 +51,16 @@ def map_batches(
         shares = _shares(job.data.rows, job.size, len(channel.ranks))
         counts = [len(share[:: job.size]) for share in shares]
         roll_call = RollCall(channel, max(counts))
-        contents = None, None
+        contents: Any = None
         if rows := shares[channel.own]:
-            result, layout = job.run(fn, rows, progress and not channel.own, roll_call.step)
-            contents = result, layout
+            contents = job.run(fn, rows, progress and not channel.own, roll_call.step)
         roll_call.finish()
         if len(channel.ranks) == 1:
-            return contents[0]  # type: ignore[return-value]
-        arrived = exchange(channel, ([contents] if rows else None, counts[channel.own]), None)
+            return contents[0]  # type: ignore[no-any-return]
+        arrived = exchange(channel, (contents, counts[channel.own]), None)
         assert arrived is not None
         ranks, parts, counts = with_trees(channel, arrived[0])
-        results, layouts = zip(*(part for (part,) in parts))
+        results, layouts = zip(*parts)
         options = JoinOptions(AlreadyRead(layouts[0], dim), pad, pad_side)
         join = _as_one_stream(join_landed(arrived[1]), layouts, counts)
         joined = join_ranks(ranks, results, options, join)

@@ -84,9 +84,8 @@ class Parcel(pickle.Pickler):
         if cls is MappingProxyType:
             return _read_only, (dict(value),)
         kind = kind_of_type(cls)
-        if isinstance(kind, ArrayKind) and kind.library == "jax":
-            if isinstance(value.dtype, np.dtype):
-                return _in_jax, (kind.to_numpy(value),)
+        if kind is not None and kind.library == "jax" and isinstance(value.dtype, np.dtype):
+            return _in_jax, (np.asarray(value),)
         return NotImplemented
 
     def _take_out(self, kind: ArrayKind, original: Any, array: Any) -> Any:

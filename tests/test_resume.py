@@ -1,0 +1,107 @@
+import json
+import random
+
+import numpy as np
+import pytest
+
+from treecat import iter_batches
+
+
+class Sampler:
+    def __init__(self, generator):
+        self.generator = generator
+
+    def __iter__(self):
+        rows = list(range(23))
+        (self.generator or random).shuffle(rows)
+        return iter(rows[:19])
+
+
+ORDERS = {
+    "none": lambda seed: {},
+    "seed": lambda seed: {"shuffle": True, "seed": seed},
+    "global": lambda seed: {"shuffle": True},
+    "generator": lambda seed: {"shuffle": True, "generator": np.random.default_rng(seed)},
+    "philox": lambda seed: {
+        "shuffle": True,
+        "generator": np.random.Generator(np.random.Philox(seed)),
+    },
+    "legacy": lambda seed: {"shuffle": True, "generator": np.random.RandomState(seed)},
+    "array": lambda seed: {"sampler": np.arange(23)[::-1]},
+    "sampler": lambda seed: {"sampler": Sampler(random.Random(seed))},
+    "global sampler": lambda seed: {"sampler": Sampler(None)},
+}
+
+
+def passes(batches, count):
+    return [[batch.tolist() for batch in batches] for _ in range(count)]
+
+
+def assert_resumes(make, stop_after):
+    """`make(seed)` gives batches. None stops after a pass, and -1 before the first."""
+    batches, rest = make(1), []
+    if stop_after != -1:
+        passes(batches, 1)
+    if stop_after and stop_after > 0:
+        running = iter(batches)
+        for _ in range(stop_after):
+            next(running)
+    text = json.dumps(batches.state_dict())
+    if stop_after and stop_after > 0:
+        rest = passes(running, 1)
+    expected = rest + passes(batches, 2)
+    assert len(text) < 25_000
+    resumed = make(2)
+    resumed.load_state_dict(json.loads(text))
+    again = make(3)
+    again.load_state_dict(resumed.state_dict())
+    assert passes(resumed, len(expected)) == passes(again, len(expected)) == expected
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("stop_after", [-1, None, 1, 3, 4])
+@pytest.mark.parametrize("options", [{}, {"prefetch": 2, "drop_last": True}])
+def test_resuming_gives_the_rest_of_this_pass_and_the_later_ones(order, stop_after, options):
+    def make(seed):
+        return iter_batches(np.arange(23), 4, **ORDERS[order](seed), **options)
+
+    assert_resumes(make, stop_after)
+
+
+def test_saving_changes_no_order_and_loading_no_global_generator():
+    np.random.seed(0)
+    expected = passes(iter_batches(np.arange(9), 4, shuffle=True), 3)
+    np.random.seed(0)
+    batches = iter_batches(np.arange(9), 4, shuffle=True)
+    first, state = passes(batches, 1), batches.state_dict()
+    assert first + passes(batches, 2) == expected
+    np.random.seed(5)
+    batches.load_state_dict(state)
+    assert passes(batches, 2) == expected[1:]
+    assert np.random.random() == np.random.RandomState(5).random()
+
+
+def test_another_batch_size_goes_on_from_the_same_row():
+    batches, resumed = iter_batches(np.arange(9), 4), iter_batches(np.arange(9), 3)
+    for _ in batches:
+        break
+    resumed.load_state_dict(batches.state_dict())
+    assert passes(resumed, 1) == [[[4, 5, 6], [7, 8]]]
+
+
+def test_a_state_that_does_not_fit_is_refused_and_changes_nothing():
+    batches = iter_batches(np.arange(9), 4, shuffle=True, seed=0)
+    next(batches)
+    state = batches.state_dict()
+    other, twin = (iter_batches(np.arange(9), 4, shuffle=True, seed=1) for _ in range(2))
+    for bad, words in [
+        (state | {"rows": 10}, "10 rows"),
+        (state | {"version": 2}, "Upgrade"),
+        (state | {"order": "unshuffled"}, "same shuffle"),
+        (state | {"pass": state["pass"] | {"checksum": 0}}, "drawn again"),
+        (state | {"sources": {"generator": "AAAA"}}, "not a state_dict"),
+        ({}, "not a state_dict"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            other.load_state_dict(bad)
+    assert passes(other, 2) == passes(twin, 2)
