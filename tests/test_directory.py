@@ -154,7 +154,8 @@ used = int(open("/proc/self/statm").read().split()[5]) * 4096
 resource.setrlimit(resource.RLIMIT_DATA, (used + 100 * 2**20,) * 2)
 batches = (np.full((1000, 250 + n % 2), n, "f8") for n in range(200))
 data = treecat.cat(batches, pad=0, directory=sys.argv[1])
-print(data.nbytes // 10**6, sum(x[:, 0].sum() for x in treecat.iter_batches(data, 64, shuffle=True)))
+total = sum(x[:, 0].sum() for x in treecat.iter_batches(data, 64, shuffle=True))
+print(data.nbytes // 10**6, total)
 """
     assert run(script, tmp_path).stdout == f"401 {1000.0 * sum(range(200))}\n"
 

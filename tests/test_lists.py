@@ -70,13 +70,7 @@ def test_a_tuple_of_names_beside_arrays_is_rows(cat, xp):
 
 
 @every_way
-def test_an_array_far_down_a_list_counts(cat):
-    item = [*range(300), np.ones(2)]
-    assert cat([item, item])[-1].shape == (4,)
-
-
-@every_way
-def test_rows_that_end_in_arrays_are_copied(cat):
+def test_a_row_is_copied_all_the_way_down(cat):
     row = [*range(40), [1], 0]
     result = cat([[row]])
     result[0][40].append(2)

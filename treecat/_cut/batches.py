@@ -136,7 +136,8 @@ def iter_batches(
     """
     size, depth = whole_number("batch_size", batch_size, 1), whole_number("prefetch", prefetch, 0)
     plan = Plan(tree, list_rule(lists, dim), size, drop_last, copy, device, depth)
-    libraries = (kind.library for kind, _ in leaves_in(plan.measure().leaves))
+    data = plan.measure()
+    libraries = (kind.library for kind, _ in leaves_in(data.leaves))
     has_tensor = shuffle and seed is None and not {"torch", "tensordict"}.isdisjoint(libraries)
-    order = choose_order(shuffle, seed, generator, sampler, has_tensor)
+    order = choose_order(shuffle, seed, generator, sampler, data.rows, has_tensor)
     return Batches(plan, Progress(order), sampler)

@@ -94,11 +94,13 @@ class Shuffled(Order):
 class Sampled(Order):
     name = "sampler"
 
-    def __init__(self, sampler: Any) -> None:
+    def __init__(self, sampler: Any, rows: int) -> None:
         super().__init__()
         self._sampler = sampler
         self._is_fixed = kind_of_type(type(sampler)) is not None or type(sampler) in (list, range)
         self._is_used_up = False
+        if self._is_fixed:
+            self._read(rows)  # any other would draw random numbers, or be used up
 
     def sources(self) -> dict[str, Source]:
         if self._is_fixed:
@@ -135,7 +137,7 @@ class Sampled(Order):
 
 
 def choose_order(
-    shuffle: bool, seed: int | None, generator: Any, sampler: Any, has_tensor: bool
+    shuffle: bool, seed: int | None, generator: Any, sampler: Any, rows: int, has_tensor: bool
 ) -> Order:
     options = {"seed=": seed, "generator=": generator, "sampler=": sampler}
     given = [name for name, value in options.items() if value is not None]
@@ -146,7 +148,7 @@ def choose_order(
             raise ValueError("shuffle=True and sampler= conflict. The sampler gives the order.")
         if not isinstance(sampler, Iterable) and not hasattr(sampler, "__getitem__"):
             raise TypeError("sampler must be an iterable of row numbers.")
-        return Sampled(sampler)
+        return Sampled(sampler, rows)
     if not shuffle:
         if given:
             raise ValueError(f"{given[0]} has no effect without shuffle=True.")

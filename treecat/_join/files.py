@@ -67,7 +67,7 @@ class Directory:
 
     def scratch(self) -> IO[bytes]:
         """A file with no name, for a collector: nobody says when that is finished."""
-        import tempfile
+        import tempfile  # slow to import, and rarely needed
 
         self.path.mkdir(parents=True, exist_ok=True)
         return tempfile.TemporaryFile(buffering=0, dir=self.path, suffix=".partial")
@@ -142,7 +142,7 @@ class FileStore(ArrayStore):
         target.flush()
         if not self._file.size:
             return
-        maps = self._file.map(mmap.ACCESS_READ), target.map(mmap.ACCESS_WRITE)
+        maps = self._file.map(mmap.ACCESS_WRITE), target.map(mmap.ACCESS_WRITE)
         source, result = (np.frombuffer(memory, np.uint8)[_HEADER_BYTES:] for memory in maps)
 
         def unload(offset: int) -> None:

@@ -27,7 +27,7 @@ def _as_fill(fill: Any) -> Any:
         return fill
     if isinstance(fill, np.generic) or (isinstance(kind, ArrayKind) and fill.ndim == 0):
         return fill.item()
-    if kind not in (SCALAR, None) or rule_for(type(fill)):
+    if kind is not SCALAR and (kind is not None or rule_for(type(fill))):
         raise TypeError(f"pad must be one fill value or a dict of them by path, not {noun(fill)}.")
     return fill
 

@@ -3,6 +3,7 @@
 import mmap
 import os
 import sys
+import weakref
 from contextlib import suppress
 from typing import IO, Any
 
@@ -114,8 +115,14 @@ class FileSpool(Spool):
 
     def __init__(self, file: IO[bytes] | None, offset: int = 0, limit: int = _BUFFER_BYTES) -> None:
         super().__init__(limit)
-        self.file: Any = file
+        self.file: Any = None
         self.offset = offset
+        if file is not None:
+            self._own(file)
+
+    def _own(self, file: IO[bytes]) -> None:
+        self.file = file
+        weakref.finalize(self, file.close)
 
     def _store(self, data: Any, nbytes: int) -> None:
         self.write_at(self.offset + self._stored, data)
@@ -132,10 +139,6 @@ class FileSpool(Spool):
     def map(self, access: int) -> mmap.mmap:
         return mmap.mmap(self.file.fileno(), self.offset + self.size, access=access)
 
-    def __del__(self) -> None:
-        if self.file is not None:
-            self.file.close()
-
 
 class CopyOnWriteSpool(FileSpool):
     """A Linux file in memory. A snapshot shares its pages until somebody writes to them."""
@@ -147,7 +150,7 @@ class CopyOnWriteSpool(FileSpool):
     def _store(self, data: Any, nbytes: int) -> None:
         if self._owner != os.getpid():  # no file yet, or one that a fork shares with its parent
             inherited = self.file
-            self.file = open(os.memfd_create("treecat"), "r+b", buffering=0)  # noqa: SIM115
+            self._own(open(os.memfd_create("treecat"), "r+b", buffering=0))  # noqa: SIM115
             self._owner = os.getpid()
             if inherited is not None:
                 with inherited, mmap.mmap(inherited.fileno(), 0) as memory:

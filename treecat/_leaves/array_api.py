@@ -29,6 +29,10 @@ class ArrayApi(ArrayKind):
     def dtype_name(self, dtype: Any) -> str:
         return dtype.name if isinstance(dtype, np.dtype) else super().dtype_name(dtype)
 
+    def dtype_named(self, name: str, namespace: Any) -> Any:
+        dtype = super().dtype_named(name, namespace)  # in Dask, a class that stands for one
+        return None if dtype is None else namespace.empty(0, dtype=dtype).dtype
+
     def device(self, leaf: Any) -> Hashable:
         device: Hashable = array_api_compat.device(leaf)
         return None if self._is_lazy(leaf) else device

@@ -1,6 +1,7 @@
 """Visits every leaf of one tree, those inside lists included. No list needs to be read for it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from operator import is_
 from typing import Any
@@ -14,8 +15,6 @@ from .node import Node
 from .plain import MAX_DEPTH, open_plain, too_deep
 from .records import Fields, Tuple
 from .rules import NODES, rule_for
-
-_SCANNED = 16  # a longer list inside a list is judged by this many entries and its last
 
 
 def is_container(cls: type) -> bool:
@@ -43,10 +42,14 @@ def _hold_only_immutables(entries: Sequence[Any]) -> bool:
     types = set(map(type, entries))
     if types == {dict}:
         return are_immutable(chain.from_iterable(map(dict.values, entries)))
-    # Looking at every token would take five times as long as copying them.
-    return types == {list} and are_immutable(
-        chain.from_iterable([*e[:_SCANNED], e[-1]] if len(e) > _SCANNED else e for e in entries)
-    )
+    if types != {list}:
+        return False
+    if entries[0] and type(entries[0][0]) in (int, float):
+        # Adding tokens up is three times as fast as looking at their types.
+        with suppress(Exception):
+            if type(sum(map(sum, entries))) in (int, float):
+                return True
+    return are_immutable(chain.from_iterable(entries))
 
 
 def leaves_in(tree: Any, depth: int = 0) -> Iterator[tuple[Kind, Any]]:

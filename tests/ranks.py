@@ -1,0 +1,209 @@
+"""What each process of a real group does. `test_distributed.py` starts them."""
+
+import os
+import sys
+import time
+import traceback
+from datetime import timedelta
+from types import MappingProxyType
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from torch.utils.data import DistributedSampler
+
+import treecat
+from treecat.distributed import all_gather, gather, map_batches
+
+from .backends import assert_same, refusal
+from .trees import Custom, Pair, Record
+
+DEVICE = os.environ.get("RANKS_DEVICE", "cpu")
+CHECKS = {}
+
+
+def check(function):
+    CHECKS[function.__name__] = function
+    return function
+
+
+def arange(*shape, start=0):
+    return torch.arange(start, start + np.prod(shape, dtype=int), device=DEVICE).reshape(shape)
+
+
+def everything(rank, scale):
+    rows = scale * (rank + 1)
+    image = arange(rows, 2, 2, 3, start=rank).contiguous(memory_format=torch.channels_last)
+    tree = {
+        "x": arange(rows, 3, start=rank),
+        "twin": arange(rows, 3, start=-rank),
+        "widened": arange(rows).to(torch.int32 if rank else torch.int64),
+        "numpy": Pair(
+            np.arange(2 * rows).reshape(2, rows).T + rank, np.full(rows, "a" * (rank + 1))
+        ),
+        "odd": Record(arange(rows).bfloat16(), MappingProxyType({"image": image})),
+        "ragged": arange(rows, rank + 1),
+        "sparse": torch.eye(2).to_sparse(),
+        "names": [f"rank {rank}"] * (rank + 1),
+        "boxes": [arange(n * scale, 4) for n in (1, 2)],
+        "rest": Custom(arange(start=rank), (rank, None)),
+    }
+    return dict(reversed(tree.items())) if rank % 2 else tree
+
+
+@check
+def gathering_equals_cat(rank, world):
+    for scale in (1, 40_000):
+        expected = treecat.cat([everything(other, scale) for other in range(world)], pad=-1)
+        own = everything(rank, scale)
+        assert_same(all_gather(own, pad=-1), expected)
+        assert_same(gather(own, world - 1, pad=-1), expected if rank == world - 1 else None)
+        assert_same(own, everything(rank, scale))
+
+
+@check
+def large_arrays_land_in_a_result_of_their_own(rank, world):
+    x = arange(100_000, start=100_000 * rank)
+    first, second = all_gather((x, x))
+    first += 1
+    assert_same(second, arange(100_000 * world))
+    assert_same(x, arange(100_000, start=100_000 * rank))
+
+
+@check
+def a_rank_may_have_nothing(rank, world):
+    tree = {"x": arange(100_000), "rank": rank}
+    assert_same(all_gather(tree if rank == 1 else None), {"x": tree["x"], "rank": [1]})
+    assert_same(
+        all_gather(arange(2, 2) if rank else torch.tensor([], device=DEVICE))[:2], arange(2, 2)
+    )
+    assert all_gather(None) is None
+
+
+@check
+def an_index_restores_the_data_set_s_order(rank, world):
+    rows = list(DistributedSampler(range(11)))
+    tree = {
+        "x": arange(11)[rows],
+        "names": list(map(str, rows)),
+        "loss": arange(start=rank),
+        "n": 1,
+    }
+    expected = {"x": arange(11), "names": list(map(str, range(11))), "loss": arange(world)}
+    assert_same(all_gather(tree, index=rows), expected | {"n": [1] * world})
+    assert refusal(all_gather, tree, index=rows[: len(rows) - rank]).index == 1
+    assert refusal(all_gather, tree, index=None if rank else rows).index == 1
+
+
+@check
+def own_rows_keep_their_gradient(rank, world):
+    for rows in (2, 100_000):
+        x = torch.ones(rows, device=DEVICE, requires_grad=True)
+        all_gather(2 * x).sum().backward()
+        assert (x.grad == 2).all()
+
+
+@check
+def map_batches_equals_one_process(rank, world):
+    seen = []
+
+    def step(batch):
+        x, names = batch
+        seen.extend(x.tolist())
+        layers = [x[:, None].expand(-1, 2)] * 5
+        odd = names[0] if x[0] > 7 else None
+        return {"x": x, "names": names, "layers": layers, "loss": x.sum(), "odd": odd}
+
+    for rows, size in ((11, 2), (12, 4), (1, 4)):
+        data = arange(rows), list(map(str, range(rows)))
+        expected = treecat.map_batches(step, data, size)
+        seen.clear()
+        assert_same(map_batches(step, data, size), expected)
+        assert all_gather(seen) == list(range(rows))
+    assert map_batches(len, arange(7), 64) == {2: [4, 3], 3: [3, 2, 2]}[world]
+    x = arange(2, 9)
+    assert_same(map_batches(lambda b: b, x, 2, dim=1, pad_last=True), x)
+    assert_same(map_batches(lambda b: b[0, 0], x, 2, dim=1), x[0, ::2])
+
+
+@check
+def a_mismatch_raises_on_every_rank(rank, world):
+    last = rank == world - 1
+    for rows in (1, 100_000):
+        for collect in (all_gather, gather):
+            error = refusal(collect, {"x": arange(rows, 2 + last)})
+            assert error.path == ("x",)
+            assert f"rank {world - 1} has shape" in str(error)
+    assert "cannot send" in str(refusal(all_gather, (lambda: 0) if last else 1))
+    with pytest.raises(ValueError, match="another dst"):
+        gather(1, dst=int(last))
+    with pytest.raises((ValueError, RuntimeError), match="pad_side"):
+        all_gather(1, pad_side="top" if last else "left")
+    with pytest.raises(ValueError, match="same data"):
+        map_batches(len, arange(5 + last), 2)
+    assert all_gather(rank) == list(range(world))
+
+
+@check
+def an_exception_stops_every_rank_long_before_the_end(rank, world):
+    calls = []
+
+    def step(x):
+        calls.append(1)
+        time.sleep(0.01)
+        return 1 / (rank != 1 or len(calls) < 5)
+
+    with pytest.raises(ZeroDivisionError if rank == 1 else RuntimeError) as caught:
+        map_batches(step, arange(3000), 1)
+    assert "rank 1" in str(caught.value) + "".join(getattr(caught.value, "__notes__", []))
+    assert len(calls) < 200
+    assert all_gather(rank) == list(range(world))
+
+
+@check
+def a_subgroup_goes_by_global_ranks(rank, world):
+    members = list(range(1, world))
+    group = dist.new_group(members)
+    if rank in members:
+        assert all_gather(rank, group=group) == members
+        assert gather(rank, dst=1, group=group) == (members if rank == 1 else None)
+        assert_same(map_batches(lambda x: x, arange(5), 2, group=group), arange(5))
+    else:
+        with pytest.raises(ValueError, match="not in the group"):
+            all_gather(rank, group=group)
+
+
+def a_killed_rank_ends_the_others(rank, world):
+    if rank == 1:
+        os._exit(0)
+    with pytest.raises(RuntimeError):
+        map_batches(len, arange(9), 1)
+
+
+def jax_and_tables_travel_too(rank, world):
+    import jax.numpy as jnp
+    import pandas as pd
+
+    def tree(rank):
+        return jnp.arange(100_000 + rank), pd.DataFrame({"a": np.arange(100_000) + rank, "b": "x"})
+
+    found, expected = all_gather(tree(rank)), treecat.cat(map(tree, range(world)))
+    assert_same(found[0], expected[0])
+    pd.testing.assert_frame_equal(found[1], expected[1])
+
+
+if __name__ == "__main__":
+    backend, store, rank, world, *names = sys.argv[1:]
+    rank, world = int(rank), int(world)
+    if DEVICE == "cuda":
+        torch.cuda.set_device(rank % torch.cuda.device_count())
+    dist.init_process_group(backend, f"file://{store}", timedelta(seconds=60), world, rank)
+    try:
+        for name in names:
+            globals()[name](rank, world)
+            print("passed", name, flush=True)
+    except BaseException:
+        traceback.print_exc()
+    sys.stdout.flush()
+    os._exit(0)  # a peer may be gone, and then an orderly shutdown waits for it

@@ -1,0 +1,78 @@
+"""What only a GPU shows. The rest of the suite runs on it as the backend "cuda"."""
+
+from contextlib import contextmanager
+
+import pytest
+import torch
+
+import treecat
+
+from .backends import assert_same, every_way, refusal
+from .ranks import CHECKS
+from .test_distributed import assert_passed, launch
+
+
+@contextmanager
+def no_synchronisation():
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
+def test_nothing_waits_for_the_gpu():
+    x = torch.rand(1000, 8, device="cuda")
+    with no_synchronisation():
+        for shuffle in (False, True):
+            batches = treecat.iter_batches((x, x[0, 0]), 32, shuffle=shuffle)
+            joined, _ = treecat.cat(batches)
+        padded = treecat.cat([x, x[:, :2]], pad=0)
+        stacked = treecat.stack(treecat.unstack(treecat.take(x, [3, 1])))
+    assert [t.is_cuda for t in (joined, padded, stacked)] == [True] * 3
+
+
+@every_way
+def test_two_devices_are_an_error_that_names_both(cat):
+    items = [torch.ones(2), torch.ones(2, device="cuda")]
+    assert "is on cuda:0 but item 0 is on cpu" in str(refusal(cat, items))
+    assert_same(cat(items, device="cuda"), torch.ones(4, device="cuda"))
+    assert_same(cat(items, device="cpu"), torch.ones(4))
+
+
+@pytest.mark.parametrize("prefetch", [0, 3])
+def test_uploads_are_complete_while_the_gpu_is_busy(prefetch):
+    x, sums = torch.arange(200).repeat_interleave(50_000).view(200, -1), []
+    for batch in treecat.iter_batches(x, 4, device="cuda", prefetch=prefetch):
+        torch.cuda._sleep(2_000_000)
+        sums.append(batch.sum(1))
+    assert_same(torch.cat(sums).cpu(), x.sum(1))
+
+
+def test_a_stream_to_the_cpu_is_right_and_keeps_gpu_memory_flat(tmp_path):
+    def outputs():
+        for number in range(50):
+            torch.cuda._sleep(2_000_000)
+            yield torch.full((2**18,), number, dtype=torch.int32, device="cuda")
+
+    expected = torch.arange(50, dtype=torch.int32).repeat_interleave(2**18)
+    for options in ({"device": "cpu"}, {"directory": tmp_path}):
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        assert torch.equal(treecat.cat(outputs(), **options), expected)
+        assert torch.cuda.max_memory_allocated() - before <= 3 * 2**20
+
+
+def test_map_batches_computes_on_the_gpu_and_comes_back():
+    result = treecat.map_batches(lambda x: (x + 1, x.is_cuda), torch.arange(3), 2, device="cuda")
+    assert_same(result, (torch.arange(1, 4), [True, True]))
+
+
+@pytest.mark.parametrize("backend", ["gloo", "nccl"])
+def test_gpu_tensors_are_gathered(backend, tmp_path):
+    if backend == "nccl" and torch.cuda.device_count() < 2:
+        pytest.skip("NCCL needs a GPU for each rank")
+    outputs = launch(tmp_path, 2, CHECKS, backend, "cuda")
+    for name in CHECKS:
+        assert_passed(name, outputs)

@@ -1,0 +1,100 @@
+from dataclasses import dataclass, field
+
+import jax
+import jax.numpy as jnp
+import pytest
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+
+import treecat
+
+from .backends import assert_same, every_way, refusal
+
+
+@jax.tree_util.register_dataclass
+@dataclass
+class Episode:
+    seen: object
+    name: str = field(default="a", metadata={"static": True})
+
+
+def forward(x, rows):
+    joined = treecat.cat([Episode(x), Episode(2 * x)])
+    padded = treecat.cat((x[None, :n] for n in (1, 2)), pad=0)
+    return treecat.stack([treecat.take(joined, rows)] * 6).seen.sum() + treecat.take(padded, 1)[1]
+
+
+def test_joins_and_cuts_work_under_transformations():
+    x, rows = jnp.ones((2, 2)), jnp.array([[0, 1], [2, -2]])
+    assert jax.jit(forward)(x[0], rows[0]) == forward(x[0], rows[0]) == 13
+    assert jax.jit(jax.vmap(jax.grad(forward)))(x, rows).tolist() == [[6, 7], [24, 1]]
+
+
+def test_a_traced_index_cuts_only_jax_arrays():
+    cut = jax.jit(lambda rows: treecat.take((jnp.ones(2), ["a", "b"]), rows)[0])
+    assert "traced" in str(refusal(cut, jnp.array([0])))
+    with pytest.raises(IndexError):
+        jax.jit(lambda x: treecat.take(x, [2]))(jnp.ones(2))
+
+
+@every_way
+def test_static_fields_must_be_equal(cat):
+    assert cat([Episode(jnp.ones(1))] * 2).name == "a"
+    refusal(cat, [Episode(jnp.ones(1)), Episode(jnp.ones(1), "b")])
+
+
+@every_way
+@pytest.mark.parametrize("count", [2, 70])
+def test_devices_are_kept_and_never_mixed(cat, count):
+    free = jnp.ones(2)
+    first, second = (jax.device_put(free, device) for device in jax.devices())
+    assert cat([free] + [second] * count).devices() == second.devices()
+    assert not cat([free] * count).committed
+    message = str(refusal(cat, [first] * count + [second])).lower()
+    assert "cpu:0" in message
+    assert "cpu:1" in message
+    assert cat([first, second] * count, device="cpu:1").devices() == second.devices()
+
+
+def test_batches_stay_on_or_go_to_a_device():
+    first, second = jax.devices()
+    x = jax.device_put(jnp.arange(5), second)
+    assert {b.device for b in treecat.iter_batches(x, 2, shuffle=True)} == {second}
+    assert {b.device for b in treecat.iter_batches(x, 2, device=first)} == {first}
+    result = treecat.map_batches(lambda b: (b, b.device.id), x, 3, device=first)
+    assert_same(result, (x, [0, 0]))
+    refusal(treecat.to_device, x, "cpu:2")
+
+
+@every_way
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+def test_sharded_arrays_are_cut_and_joined(cat, axis_type):
+    mesh = jax.make_mesh((2,), ("rows",), (axis_type,))
+    x = jax.device_put(jnp.arange(8), NamedSharding(mesh, PartitionSpec("rows")))
+    assert cat([x] * 40).tolist() == [*range(8)] * 40
+    assert cat(treecat.iter_batches(x, 3)).tolist() == [*range(8)]
+    assert treecat.take(x, slice(1, 4)).tolist() == [1, 2, 3]
+    assert treecat.take(x, 5) == 5
+
+
+@every_way
+def test_random_keys_and_bfloat16_are_arrays_like_any_other(cat):
+    keys = jax.random.split(jax.random.key(0), 7)
+    assert (cat(treecat.iter_batches(keys, 1)) == keys).all()
+    assert (treecat.stack(treecat.unstack(keys)) == keys).all()
+    x = jnp.arange(7, dtype=jnp.bfloat16)
+    assert_same(cat(treecat.iter_batches(x, 1)), x)
+    assert cat([x[None, :1], x[None, :2]], pad=3).tolist() == [[0, 3], [0, 1]]
+
+
+def test_a_donated_input_leaves_the_result_whole():
+    x = jnp.arange(4)
+    results = treecat.cat([x]), next(treecat.iter_batches(x, 4))
+    x.delete()
+    assert [result.tolist() for result in results] == [[0, 1, 2, 3]] * 2
+
+
+def test_pad_last_traces_once():
+    traces = []
+    step = jax.jit(lambda x: traces.append(1) or x + 1)
+    assert treecat.map_batches(step, jnp.arange(11), 4, pad_last=True).tolist() == [*range(1, 12)]
+    assert traces == [1]
