@@ -117,13 +117,14 @@ class Recorder(lightning.LightningModule):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("steps", [2, 3, 4])
+@pytest.mark.parametrize("steps", [2, 3, 4, "end of epoch"])
 def test_lightning_trains_and_resumes_on_batches(steps, tmp_path):
     data = {"x": torch.arange(10)}
 
     def fit(validation=None, checkpoint=None, **options):
+        when = {} if steps == "end of epoch" else {"every_n_train_steps": 1}
         saving = lightning.pytorch.callbacks.ModelCheckpoint(
-            tmp_path / str(bool(checkpoint)), "{step}", every_n_train_steps=1, save_top_k=-1
+            tmp_path / str(bool(checkpoint)), "{step}", save_top_k=-1, **when
         )
         quiet = {"logger": False, "enable_progress_bar": False, "num_sanity_val_steps": 0}
         trainer = lightning.Trainer(accelerator="cpu", callbacks=[saving], **quiet, **options)
@@ -134,4 +135,8 @@ def test_lightning_trains_and_resumes_on_batches(steps, tmp_path):
     whole = fit(treecat.iter_batches(data, 4), max_epochs=3)
     assert len(whole.seen) == 9
     assert whole.outputs.result()["x"].tolist() == [*range(10)] * 3
-    assert fit(None, tmp_path / f"False/step={steps}.ckpt", max_epochs=3).seen == whole.seen[steps:]
+    done = 3 if steps == "end of epoch" else steps
+    resumed = fit(None, tmp_path / f"False/step={done}.ckpt", max_epochs=3).seen
+    assert len(resumed) == 9 - done
+    # From a checkpoint between two epochs, Lightning loads no loader's state.
+    assert resumed == (whole.seen[:6] if steps == "end of epoch" else whole.seen[done:])

@@ -16,13 +16,13 @@ T = TypeVar("T")
 
 # No method: a pass that knew its Batches would form a cycle, and its thread would outlive the loop.
 def _one_pass(plan: Plan, progress: Progress) -> Generator[Any, None, None]:
-    data = plan.measure()
+    data, is_counted = plan.measure(), progress.is_counted
     current = progress.begin(data.rows)
     order, start = current.draw.rows, current.position or 0
     stop = data.rows if order is None else len(order)
     stop -= (stop - start) % plan.size if plan.drop_last and start < stop else 0
     if start < stop:
-        ends = chain(range(start + plan.size, stop, plan.size), [stop])
+        ends = chain(range(start + plan.size, stop, plan.size), [None if is_counted else stop])
         with closing(plan.cut(data, order, start, stop)) as batches:
             for current.position, batch in zip(ends, batches):
                 yield batch
@@ -34,19 +34,21 @@ class Batches(Generic[T]):
 
     Attributes:
         batch_size: The rows in a full batch.
-        sampler: The sampler that was given, or None.
+        sampler: The sampler, if one was given.
     """
 
     __module__ = "treecat"
 
     def __init__(self, plan: Plan, progress: Progress, sampler: Any) -> None:
         self.batch_size = plan.size
-        self.sampler = sampler
+        if sampler is not None:  # Lightning takes these two for signs of a shuffled order
+            self.sampler, self.batch_sampler = sampler, None
         self._plan = plan
         self._progress = progress
         self._begun: Any = None  # the pass that `next(batches)` is in
 
     def __len__(self) -> int:
+        self._progress.is_counted = True
         rows, size = self._progress.order.length(self._plan.measure().rows), self._plan.size
         return rows // size if self._plan.drop_last else -(-rows // size)
 
@@ -54,12 +56,13 @@ class Batches(Generic[T]):
         begun, self._begun = self._begun, None
         if begun is not None and begun.gi_suspended:
             return begun  # type: ignore[no-any-return]
+        self._progress.is_counted = False
         return _one_pass(self._plan, self._progress)
 
     def __next__(self) -> T:
         """As on a generator: a loop that follows goes on from here."""
         if self._begun is None:
-            self._begun = _one_pass(self._plan, self._progress)
+            self._begun = iter(self)
         return next(self._begun)  # type: ignore[no-any-return]
 
     def __getstate__(self) -> dict[str, Any]:

@@ -20,6 +20,9 @@ class Pass:
 class Progress:
     def __init__(self, order: Order) -> None:
         self.order = order
+        # Whoever asks for len() between iter() and the first batch, as Lightning does, counts the
+        # batches and never runs into the end. Their pass is over with its last batch.
+        self.is_counted = False
         self._latest: Pass | None = None
         self._is_loaded = False  # whether the next pass is the rest of `_latest`
 

@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 
 from .._errors import Fault
 from .._leaves.array import ArrayKind
+from .._leaves.compiling import is_compiling
 from .._leaves.kind import Kind, Selection
-from .._leaves.registry import is_compiling, kind_of_type
+from .._leaves.registry import kind_of_type
 from .._tree.lists import Lists, list_rule
 from .index import as_array, require_in_range, row_numbers
 from .measure import Measured

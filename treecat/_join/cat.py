@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from .._errors import Fault
-from .._leaves.registry import is_compiling
+from .._leaves.compiling import is_compiling
 from .._tree.lists import Lists, list_rule
 from .._tree.walk import copy_tree, move_tree
 from .columns import cat_column, join_columns

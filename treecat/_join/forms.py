@@ -145,9 +145,9 @@ class ArrayForm(Form):
     def __init__(self, kind: ArrayKind, first: Any, join: Join, stacking: bool) -> None:
         super().__init__(kind, first, join)
         self.shape = kind.shape(first)  # the largest size so far on each axis but the joined one
-        self.stacking = stacking or not self.shape
-        self.has_rows = bool(self.shape)
-        if not self.shape:  # such as a batch's loss, which has no other axis to be joined along
+        self.has_rows = len(self.shape) > 0
+        self.stacking = stacking or not self.has_rows
+        if not self.has_rows:  # such as a batch's loss, which has no other axis to be joined along
             self.options = join._replace(dim=0)
         self.axis = self._axis(self.shape)
         self.ragged = False

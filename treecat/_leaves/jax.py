@@ -46,6 +46,8 @@ def _gather(array: Any, rows: Any, axis: int, mode: str = "promise_in_bounds") -
     sharding = jax.typeof(array).sharding
     placed = {}
     if any(sharding.spec):  # on an explicit mesh JAX will not choose where the rows go
+        if np.ndim(rows) == 0:
+            return _gather(array, rows[None], axis, mode).squeeze(axis)
         spec = [*sharding.spec[:axis], *[None] * np.ndim(rows), *sharding.spec[axis + 1 :]]
         placed["out_sharding"] = NamedSharding(sharding.mesh, PartitionSpec(*spec))
     return array.at[along(axis, rows)].get(mode=mode, **placed)

@@ -4,20 +4,20 @@ import enum
 import importlib
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
 from .._errors import Fault
 from .array import ArrayKind
+from .compiling import constant_when_compiled
 from .encodings import ENCODINGS, Encodings
 from .kind import Kind
 from .scalars import IMMUTABLE, SCALAR
 from .table import Refused, Registered
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-# A module, its classes, and the name of their kind: a key of `_kinds`, or else our file for it.
+# A module, its classes, and the name of their kind: one in `_kinds`, or else our file for it.
 _LIBRARIES = (
     ("numpy", ("ndarray",), "numpy"),
     ("torch", ("Tensor",), "torch"),
@@ -36,25 +36,16 @@ _LIBRARIES = (
 _ARRAY_API_WITHOUT_NAMESPACE = (("dask.array", ("Array",)), ("cupy", ("ndarray",)))
 _MOST_CACHED = 512  # classes made in a loop must not pile up
 
-_kinds: dict[str, Kind | None] = {
-    "": None,
-    "scalar": SCALAR,
-    "encodings": ENCODINGS,
-    "packed": Refused("torch", "Unpack it with pad_packed_sequence first."),
-    "lazy": Refused("polars", "Call collect() on it first."),
-}
+# Attributes, not keys: torch.compile freezes a dict at first sight, and would miss a later kind.
+_kinds = SimpleNamespace(
+    none=None,
+    scalar=SCALAR,
+    encodings=ENCODINGS,
+    packed=Refused("torch", "Unpack it with pad_packed_sequence first."),
+    lazy=Refused("polars", "Call collect() on it first."),
+)
 _claimed: dict[type, str] = {Encodings: "encodings"}
-_cache: dict[type, Kind | None] = {}
-
-
-def constant_when_compiled(function: F) -> F:
-    """`torch.compiler.assume_constant_result`, without importing torch."""
-    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
-    return function
-
-
-def is_compiling() -> bool:
-    return "torch" in sys.modules and bool(sys.modules["torch"].compiler.is_compiling())
+_cache: dict[type, str] = {}
 
 
 def derives_from(cls: type, module: str, names: tuple[str, ...]) -> bool:
@@ -64,15 +55,18 @@ def derives_from(cls: type, module: str, names: tuple[str, ...]) -> bool:
 
 def kind_of_type(cls: type) -> Kind | None:
     """None for a container, and for an object that is a scalar only if no rule opens it."""
-    if cls in _cache:
+    return getattr(_kinds, _cached_name(cls))  # type: ignore[no-any-return]
+
+
+@constant_when_compiled  # or each new entry in the cache would cause another compilation
+def _cached_name(cls: type) -> str:
+    try:
         return _cache[cls]
-    claims = _cache  # a registration on another thread replaces the cache, and this answer with it
-    kind = _kinds[_recognise(cls)]
-    if not is_compiling():  # a write would be a side effect, and the cause of a second compilation
-        if len(claims) >= _MOST_CACHED:
+    except KeyError:
+        if len(_cache) >= _MOST_CACHED:
             _replace_cache()
-        claims[cls] = kind
-    return kind
+    cache = _cache  # a registration on another thread replaces it, and this answer with it
+    return cache.setdefault(cls, _recognise(cls))
 
 
 def _replace_cache() -> None:
@@ -80,11 +74,10 @@ def _replace_cache() -> None:
     _cache = {}
 
 
-@constant_when_compiled
 def _recognise(cls: type) -> str:
     """The name of the type's kind, which is then in `_kinds`."""
     for base in cls.__mro__:
-        if base in _claimed and (_claimed[base] or base is cls):
+        if base in _claimed and (_claimed[base] != "none" or base is cls):
             return _claimed[base]
     if cls in IMMUTABLE or issubclass(cls, (np.generic, enum.Enum)):
         return "scalar"
@@ -98,19 +91,19 @@ def _recognise(cls: type) -> str:
     ):
         library = cls.__module__.partition(".")[0]
         generic = importlib.import_module(".array_api", __package__).ArrayApi
-        _kinds.setdefault(f"array_api {library}", generic(library))
-        return f"array_api {library}"
-    return ""
+        vars(_kinds).setdefault(f"array_api_{library}", generic(library))
+        return f"array_api_{library}"
+    return "none"
 
 
 def load(name: str) -> str:
-    if name not in _kinds:
-        _kinds[name] = importlib.import_module(f".{name}", __package__).KIND
+    if not hasattr(_kinds, name):
+        setattr(_kinds, name, importlib.import_module(f".{name}", __package__).KIND)
     return name
 
 
 def array_kind(library: str) -> ArrayKind:
-    kind = _kinds[load(library)]
+    kind = getattr(_kinds, load(library))
     assert isinstance(kind, ArrayKind)
     return kind
 
@@ -121,8 +114,8 @@ def claim(cls: type, kind: Kind | None) -> None:
         raise TypeError(
             f"{cls.__name__} has a fixed meaning in treecat. Register a subclass of it."
         )
-    name = "" if kind is None else f"registered {id(cls)}"
-    _kinds[name] = kind
+    name = "none" if kind is None else f"registered_{id(cls)}"
+    setattr(_kinds, name, kind)
     _claimed[cls] = name
     _replace_cache()
 

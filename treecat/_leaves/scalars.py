@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import Fault
+from .compiling import is_compiling
 from .kind import Kind, Summary
 
 IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes})
@@ -46,6 +47,8 @@ def number_array(numbers: Sequence[Any], types: set[type]) -> Any:
         (cls,) = types
         dtype = cls if issubclass(cls, np.generic) else _PYTHON_DTYPES.get(cls)
         try:
+            if dtype is not None and is_compiling():
+                return np.array(numbers, dtype)
             if dtype is not None:
                 return np.fromiter(numbers, dtype, len(numbers))
         except OverflowError:

@@ -38,6 +38,7 @@ _CHANNELS_LAST = {
     5: (torch.channels_last_3d, (0, 2, 3, 4, 1)),
 }
 _VIEWS_AT_ONCE = 256
+_is_compiling = torch.compiler.is_compiling
 _dtype_of = attrgetter("dtype")
 
 
@@ -66,7 +67,7 @@ def _has_gradient(tensor: Tensor) -> bool:
 def _is_transformed(tensor: Tensor) -> bool:
     """Whether a compiler, a tracer or torch.func must see every operation on the tensor."""
     return (
-        torch.compiler.is_compiling()
+        _is_compiling()
         or torch._C._is_tracing()
         or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
     )
@@ -160,7 +161,7 @@ class Torch(ArrayKind):
         """torch checks types, shapes and devices. That leaves dtypes to us."""
         first = pieces[0]
         dtype = first.dtype
-        if first.is_quantized or first.is_nested:
+        if first.is_quantized or first.is_nested or _is_compiling():
             return None
         try:
             if dtype not in _PROMOTED_SAFELY and countOf(map(_dtype_of, pieces), dtype) < len(

@@ -21,7 +21,7 @@ _insertion_order.__enter__()
 
 def may_be_names(value: Any) -> bool:
     """Whether a tuple could be a DataLoader's strings, one for each row."""
-    return type(value) is tuple and (not value or isinstance(value[0], (str, bytes)))
+    return type(value) is tuple and (len(value) == 0 or isinstance(value[0], (str, bytes)))
 
 
 def _ends_layer(value: Any) -> bool:
@@ -54,7 +54,10 @@ class Plain(Node):
         spec, count = self.spec, len(containers)
         try:
             # For one dict or tuple, reading by column takes 40% of the time of reading by item.
-            if spec.is_one_level() and countOf(map(type, containers), spec.type) == count:
+            if (
+                spec.num_nodes == spec.num_leaves + 1
+                and countOf(map(type, containers), spec.type) == count
+            ):
                 keys = spec.entries()
                 if spec.type is not defaultdict and sum(map(len, containers)) == count * len(keys):
                     return [list(map(itemgetter(key), containers)) for key in keys]

@@ -4,9 +4,11 @@ import copy
 import dataclasses
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from types import MemberDescriptorType
 from typing import Any
 
 from .._errors import Attribute, other_keys
+from .._leaves.compiling import constant_when_compiled
 from .node import Node, require_length
 
 _UNSET = object()
@@ -20,12 +22,19 @@ def instance_attributes(obj: Any) -> dict[str, Any]:
         for name, value in getattr(obj, "__dict__", {}).items()
         if not isinstance(getattr(cls, name, None), cached_property)
     }
-    for base in cls.__mro__:
-        slots = base.__dict__.get("__slots__", ())
-        for name in (slots,) if isinstance(slots, str) else slots:
-            if not name.startswith("__") and hasattr(obj, name):
-                found[name] = getattr(obj, name)
-    return found
+    slots = _slot_names(cls).split()
+    return found | {name: getattr(obj, name) for name in slots if hasattr(obj, name)}
+
+
+@constant_when_compiled
+def _slot_names(cls: type) -> str:
+    return " ".join(
+        name
+        for base in cls.__mro__
+        if "__slots__" in vars(base)
+        for name, member in vars(base).items()
+        if isinstance(member, MemberDescriptorType) and not name.startswith("__")
+    )
 
 
 class Record(Node):
@@ -67,11 +76,11 @@ class Record(Node):
 
 class Dataclass(Record):
     def __init__(self, first: Any, whole: bool) -> None:
-        self._declared = self._field_names(type(first))
+        self._declared = self._field_names(first)
         super().__init__(first, whole)
 
-    def _field_names(self, cls: Any) -> list[str]:
-        return [field.name for field in dataclasses.fields(cls)]
+    def _field_names(self, record: Any) -> list[str]:
+        return [field.name for field in dataclasses.fields(record)]
 
     def declared(self, record: Any) -> Iterable[str]:
         return self._declared
@@ -81,8 +90,8 @@ class Dataclass(Record):
 
 
 class Attrs(Dataclass):
-    def _field_names(self, cls: Any) -> list[str]:
-        return [field.name for field in cls.__attrs_attrs__]
+    def _field_names(self, record: Any) -> list[str]:
+        return [field.name for field in record.__attrs_attrs__]
 
     def blank(self) -> Any:
         record = super().blank()

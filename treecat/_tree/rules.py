@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
-from .._leaves.registry import constant_when_compiled, derives_from
+from .._leaves.compiling import constant_when_compiled
+from .._leaves.registry import derives_from
 from .mappings import AnyMapping, BatchEncoding
 from .node import Node
 from .plain import PLAIN, optree_namespace
