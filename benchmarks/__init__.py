@@ -1,0 +1,1 @@
+"""Every figure on the performance page. Run `python -m benchmarks --help`."""
