@@ -28,10 +28,11 @@ def epoch(data: Any, size: int, **options: Any) -> Work:
     return lambda: drain(treecat.iter_batches(data, size, **options))
 
 
-def index_select_loop(data: Any, size: int) -> None:
+def index_select_loop(data: Any, size: int) -> Any:
     x, y, w = data
     for rows in torch.randperm(len(x), device=x.device).split(size):
-        x.index_select(0, rows), y.index_select(0, rows), w.index_select(0, rows)
+        batch = x.index_select(0, rows), y.index_select(0, rows), w.index_select(0, rows)
+    return batch
 
 
 def _tensordict_loop(data: Any, size: int) -> None:

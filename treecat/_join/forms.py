@@ -197,10 +197,9 @@ class ArrayForm(Form):
 
     def _with_shape(self, shape: Shape, index: int) -> Self:
         known, axis, origin = self.shape, self.axis, self._shape_origin
-        unlike = f"has {known}", origin
         if len(shape) != len(known) and not (shape and known and _EMPTY in (shape, known)):
             remedy = "Give them the same number of axes."
-            raise Fault(f"has shape {shape}", remedy, *unlike)
+            raise Fault(f"has shape {shape}", remedy, f"has {known}", origin)
         ragged = self.stacking
         if shape == _EMPTY:
             largest = known
@@ -211,7 +210,9 @@ class ArrayForm(Form):
             ragged = sizes != known
             largest = tuple(map(max, sizes, known)) if ragged else known
         if ragged and self.options.fill is None:
-            raise Fault(f"has shape {shape}", "Pass pad= to fill the shorter ones.", *unlike)
+            raise Fault(
+                f"has shape {shape}", "Pass pad= to fill the shorter ones.", f"has {known}", origin
+            )
         if largest == known and (self.ragged or not ragged):
             return self
         form = copy.copy(self)

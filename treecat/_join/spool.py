@@ -10,11 +10,10 @@ from typing import IO, Any
 import numpy as np
 
 from .._leaves.array import Bytes
-from .._leaves.memory import LARGE_BYTES, fault_in, share_out
+from .._leaves.memory import copy_into
 
 _SMALL_BYTES = 4 * 2**20  # up to here a spool is a bytearray, and a copy of it costs little
 _BUFFER_BYTES = 128 * 1024  # after that, smaller writes are gathered to this size
-_MOST_GROWTH = 16 * 2**20
 _HUGE_PAGE = 2 * 2**20
 
 
@@ -71,33 +70,19 @@ class Spool:
 class MappedSpool(Spool):
     """Anonymous memory, which Linux grows and shrinks by moving pages and not their contents."""
 
-    def __init__(self, huge_pages: bool) -> None:
+    def __init__(self) -> None:
         super().__init__(_SMALL_BYTES)
-        self._huge_pages = huge_pages
         self._memory: mmap.mmap | None = None
 
     def _store(self, data: Any, nbytes: int) -> None:
         end = self._stored + nbytes
-        if self._memory is None or end > len(self._memory):
-            self._grow(end + min(end // 16, _MOST_GROWTH))
-        source = np.frombuffer(data, np.uint8)
-        target = self._view_stored(end)[self._stored :]
-        if nbytes < LARGE_BYTES:
-            target[:] = source
-        else:
-            share_out(lambda start, stop: np.copyto(target[start:stop], source[start:stop]), nbytes)
-
-    def _grow(self, size: int) -> None:
-        size += -size % _HUGE_PAGE
-        had = len(self._memory or b"")
         if self._memory is None:
-            self._memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-            with suppress(OSError):  # the kernel may have no huge pages
-                if self._huge_pages:
-                    self._memory.madvise(mmap.MADV_HUGEPAGE)
-        else:
-            self._memory.resize(size)
-        fault_in(self._view_stored(size).ctypes.data + had, size - had)
+            self._memory = mmap.mmap(-1, _HUGE_PAGE, mmap.MAP_PRIVATE)
+            with suppress(OSError):  # the kernel may have none
+                self._memory.madvise(mmap.MADV_HUGEPAGE)  # a stream is three times as fast
+        if end > len(self._memory):
+            self._memory.resize(_HUGE_PAGE * (5 * end // 4 // _HUGE_PAGE + 1))  # free until touched
+        copy_into(self._view_stored(end)[self._stored :], np.frombuffer(data, np.uint8))
 
     def _view_stored(self, size: int) -> Bytes:
         assert self._memory is not None
@@ -161,10 +146,10 @@ class CopyOnWriteSpool(FileSpool):
         return self.view() if self._stored else super().snapshot()
 
 
-def memory_spool(snapshots: bool, huge_pages: bool) -> Spool:
+def memory_spool(snapshots: bool) -> Spool:
     if sys.platform != "linux":
         return Spool()
-    return CopyOnWriteSpool() if snapshots else MappedSpool(huge_pages)
+    return CopyOnWriteSpool() if snapshots else MappedSpool()
 
 
 def fresh_bytes(nbytes: int) -> Bytes:

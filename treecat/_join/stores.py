@@ -59,7 +59,7 @@ class ArrayStore(Store):
 
     def __init__(self, form: ArrayForm, final: bool, spool: Spool | None = None) -> None:
         super().__init__(form, final)
-        self._spool = spool or memory_spool(not final, form.kind.uses_huge_pages)
+        self._spool = spool or memory_spool(not final)
         self._raw = form.kind.raw
         # A piece with this signature and this shape, or rows of this shape, extends the last run.
         self._signature: Any = None
@@ -68,9 +68,9 @@ class ArrayStore(Store):
 
     def add(self, piece: Any, index: int) -> None:
         raw = self._raw(piece)
-        if raw is not None and self._shape is not None:
+        if raw is not None and (known := self._shape) is not None:
             signature, shape, data, nbytes = raw
-            fits = shape == self._shape or (shape and shape[1:] == self._row_shape)
+            fits = shape == known or (shape and tuple(shape)[1:] == self._row_shape)
             if fits and signature == self._signature:
                 self._spool.write(data, nbytes)
                 return

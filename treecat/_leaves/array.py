@@ -17,7 +17,7 @@ Bytes = npt.NDArray[np.uint8]
 # The signature (all that tells arrays of one shape apart), the shape, the buffer and its size.
 Raw = tuple[Any, Shape, Any, int]
 
-COPIED_BYTES = 16 * 1024  # `raw` copies this much out sooner than it makes a view
+COPIED_BYTES = 64 * 1024  # `raw` copies this much out sooner than it makes a view
 # Batches larger than this gain nothing from being gathered together.
 _SINGLE_BATCH_BYTES = 256 * 1024
 
@@ -44,19 +44,7 @@ def padded_region(sizes: Sequence[int], shape: Sequence[int], side: str) -> list
     return [slice(size - used, size) for size, used in zip(sizes, shape, strict=True)]
 
 
-def write_padded(target: Any, pieces: Iterable[Any], axis: int, side: str) -> None:
-    """Writes the pieces one after the other into a target that already holds the fill."""
-    start, sizes = 0, tuple(target.shape)
-    for piece in pieces:
-        shape = piece.shape
-        region = padded_region(sizes, shape, side)
-        region[axis] = slice(start, start := start + shape[axis])
-        target[tuple(region)] = piece
-
-
 class ArrayKind(Kind):
-    uses_huge_pages = False  # for its own large arrays. We follow it, to be as quick at first use.
-
     def namespace(self, array: Any) -> Any:
         """The module with the Array API's functions."""
         raise NotImplementedError

@@ -6,9 +6,11 @@ import os
 import sys
 from collections.abc import Callable
 from itertools import pairwise
+from typing import Any
+
+import numpy as np
 
 LARGE_BYTES = 32 * 2**20  # below this, malloc reuses pages that are already there
-SHARED_OUT_BYTES = 4 * 2**20  # below this, starting a thread costs more than it saves
 _MOST_THREADS = 8  # memory bandwidth is used up by then
 _POPULATE_WRITE = 23  # Linux 5.14; an older kernel refuses it, and pages come one by one
 
@@ -48,8 +50,15 @@ def fault_in(address: int, nbytes: int) -> None:
         def populate(start: int, stop: int) -> None:
             madvise(first + start * page, (stop - start) * page, _POPULATE_WRITE)
 
-        (share_out if nbytes >= SHARED_OUT_BYTES else _alone)(populate, nbytes // page)
+        share_out(populate, nbytes // page)
 
 
-def _alone(work: Callable[[int, int], object], total: int) -> None:
-    work(0, total)
+def copy_into(target: Any, source: Any) -> Any:
+    """Copies one NumPy array into another of its shape, and returns that."""
+    if target.nbytes < LARGE_BYTES // 4:
+        target[...] = source
+    else:
+        share_out(
+            lambda start, stop: np.copyto(target[start:stop], source[start:stop]), len(target)
+        )
+    return target

@@ -18,15 +18,14 @@ from .array import (
     Shape,
     along,
     count_bytes,
+    padded_region,
     resized,
-    write_padded,
 )
 from .kind import Cuts, Join
-from .memory import LARGE_BYTES, share_out
+from .memory import LARGE_BYTES, copy_into, share_out
 
 _PLAIN = (np.ndarray, np.memmap)
 _ALIGNMENT = 64  # JAX takes memory with this alignment without a copy
-_TILE_BYTES = 256 * 1024  # a transposing copy of this much stays in the cache
 
 
 def is_masked(array: Any) -> bool:
@@ -50,18 +49,13 @@ def _allocate(shape: Shape, dtype: np.dtype[Any]) -> Any:
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
 
 
-def _in_rows(array: Any) -> Any:
-    """A C-ordered copy of a column-major array."""
-    result = np.empty(array.shape, array.dtype)
-    step = max(_TILE_BYTES * len(array) // array.nbytes, 16)
-    for start in range(0, len(array), step):
-        result[start : start + step] = array[start : start + step]
-    return result
+def in_rows(array: Any) -> Any:
+    """A C-ordered copy."""
+    return copy_into(np.empty(array.shape, array.dtype), array)
 
 
 class NumPy(ArrayKind):
     library = "numpy"
-    uses_huge_pages = True
 
     def namespace(self, array: Any) -> Any:
         return np
@@ -163,7 +157,11 @@ class NumPy(ArrayKind):
             return super().concat_padded(pieces, shape, join)
         result = _allocate(shape, pieces[0].dtype)
         result.fill(join.fill)
-        write_padded(result, pieces, join.dim, join.side)
+        start = 0
+        for piece in pieces:
+            region = padded_region(shape, piece.shape, join.side)
+            region[join.dim] = slice(start, start := start + piece.shape[join.dim])
+            result[tuple(region)] = piece
         return result
 
     def take(self, leaf: Any, index: Any, dim: int) -> Any:
@@ -191,7 +189,7 @@ class NumPy(ArrayKind):
         if type(leaf) not in _PLAIN or (cuts.order is None and not cuts.copy):
             return super().batches(leaf, cuts)
         if type(leaf) is np.ndarray and self.worth_laying_out(leaf, leaf.strides, cuts):
-            leaf = _in_rows(leaf)
+            leaf = in_rows(leaf)
         return self.gathered_batches(leaf, cuts)
 
     def split(self, block: Any, axis: int, cuts: Cuts) -> Iterable[Any]:

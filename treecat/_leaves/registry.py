@@ -46,6 +46,7 @@ _kinds = SimpleNamespace(
 )
 _claimed: dict[type, str] = {Encodings: "encodings"}
 _cache: dict[type, str] = {}
+edition = object()  # a new one after each registration
 
 
 def derives_from(cls: type, module: str, names: tuple[str, ...]) -> bool:
@@ -70,8 +71,9 @@ def _cached_name(cls: type) -> str:
 
 
 def _replace_cache() -> None:
-    global _cache
+    global _cache, edition
     _cache = {}
+    edition = object()
 
 
 def _recognise(cls: type) -> str:

@@ -1,9 +1,10 @@
 """torch tensors on any device: dense, sparse and quantized."""
 
 import ctypes
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, pairwise, repeat
-from operator import attrgetter, countOf
+from operator import mul, sub
 from typing import Any
 
 import numpy as np
@@ -21,14 +22,14 @@ from .array import (
     along,
     count_bytes,
     resized,
-    write_padded,
 )
 from .kind import Cuts, Join, RowNumbers, Summary
 from .memory import LARGE_BYTES, fault_in
-from .numpy import refuse_special
+from .numpy import in_rows, refuse_special
 
 _PLAIN = (Tensor, torch.nn.Parameter)
-_NUMPY_HAS = {getattr(torch, name) for name in dtypes.STANDARD} - {torch.bfloat16}
+_ORDINARY = {getattr(torch, name) for name in dtypes.STANDARD}
+_NUMPY_HAS = _ORDINARY - {torch.bfloat16}
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 # torch promotes anything to these only from dtypes that they hold.
 _PROMOTED_SAFELY = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
@@ -38,8 +39,12 @@ _CHANNELS_LAST = {
     5: (torch.channels_last_3d, (0, 2, 3, 4, 1)),
 }
 _VIEWS_AT_ONCE = 256
-_is_compiling = torch.compiler.is_compiling
-_dtype_of = attrgetter("dtype")
+_STRIDED = torch.strided
+_is_compiling = torch.compiler.is_dynamo_compiling
+_is_tracing = torch._C._is_tracing
+_is_functorch = torch._C._functorch.is_functorch_wrapped_tensor
+# Slicing this copies a tensor's bytes in a third of the time of ctypes.string_at.
+_MEMORY = (ctypes.c_char * sys.maxsize).from_address(0)
 
 
 def _memory_format(*tensors: Tensor) -> torch.memory_format:
@@ -55,7 +60,7 @@ def _memory_format(*tensors: Tensor) -> torch.memory_format:
 
 
 def _is_dense(tensor: Tensor) -> bool:
-    return tensor.layout is torch.strided and not tensor.is_quantized and not tensor.is_nested
+    return tensor.layout is _STRIDED and not tensor.is_quantized and not tensor.is_nested
 
 
 def _has_gradient(tensor: Tensor) -> bool:
@@ -66,25 +71,22 @@ def _has_gradient(tensor: Tensor) -> bool:
 
 def _is_transformed(tensor: Tensor) -> bool:
     """Whether a compiler, a tracer or torch.func must see every operation on the tensor."""
-    return (
-        _is_compiling()
-        or torch._C._is_tracing()
-        or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-    )
+    return _is_compiling() or _is_tracing() or _is_functorch(tensor)
 
 
 def _is_just_data(tensor: Tensor) -> bool:
     """Whether the values are all there is to keep, so that they may go through plain memory."""
-    return (
+    return (  # spelt out: the three calls would add half to a streamed leaf's cost
         type(tensor) in _PLAIN
-        and not _is_transformed(tensor)
-        and _is_dense(tensor)
-        and not _has_gradient(tensor)
+        and not (_is_compiling() or _is_tracing() or _is_functorch(tensor))
+        and tensor.layout is _STRIDED
+        and not (tensor.is_quantized or tensor.is_nested)
+        and not ((tensor.requires_grad or forward_ad._current_level >= 0) and _has_gradient(tensor))
     )
 
 
 def _is_sparse(tensor: Tensor) -> bool:
-    return tensor.layout is not torch.strided
+    return tensor.layout is not _STRIDED
 
 
 def _upload(tensor: Tensor, device: torch.device, user_stream: Any) -> Tensor:
@@ -148,32 +150,28 @@ class Torch(ArrayKind):
 
     # Joining
 
-    def try_cat(self, pieces: Sequence[Any], dim: int) -> Any:
-        first = pieces[0]
-        if first.ndim == 0:
-            return self.try_stack(pieces, 0)
-        return self._try(torch.cat, pieces, dim)
-
-    def try_stack(self, pieces: Sequence[Any], dim: int) -> Any:
-        return self._try(torch.stack, pieces, dim)
-
-    def _try(self, join: Any, pieces: Sequence[Any], dim: int) -> Any:
+    def try_cat(self, pieces: Sequence[Any], dim: int, join: Any = torch.cat) -> Any:
         """torch checks types, shapes and devices. That leaves dtypes to us."""
         first = pieces[0]
         dtype = first.dtype
-        if first.is_quantized or first.is_nested or _is_compiling():
+        if dtype not in _ORDINARY or first.is_nested or _is_compiling():
             return None
+        if not first.ndim:
+            join, dim = torch.stack, 0
         try:
-            if dtype not in _PROMOTED_SAFELY and countOf(map(_dtype_of, pieces), dtype) < len(
-                pieces
-            ):
+            if not 0 < first.nbytes * len(pieces) < LARGE_BYTES:
                 return None
-            if not 0 < first.numel() * dtype.itemsize * len(pieces) < LARGE_BYTES:
-                return None
+            if dtype not in _PROMOTED_SAFELY:
+                for piece in pieces:
+                    if piece.dtype is not dtype:
+                        return None
             result = join(pieces, dim)
         except Exception:  # the checked way finds the fault, or raises this again
             return None
         return result if result.dtype is dtype else None
+
+    def try_stack(self, pieces: Sequence[Any], dim: int) -> Any:
+        return self.try_cat(pieces, dim, torch.stack)
 
     def with_axis(self, array: Any, axis: int) -> Any:
         if _is_sparse(array):
@@ -218,7 +216,15 @@ class Torch(ArrayKind):
                 return joined.contiguous(memory_format=_memory_format(*pieces))
             return joined
         result = self.allocate(shape, pieces).fill_(join.fill)
-        write_padded(result, pieces, join.dim, join.side)
+        strides, start = result.stride(), 0
+        for piece in pieces:  # as_strided takes a third of the time of indexing
+            sizes = piece.shape
+            margin = 0
+            if join.side == "left":
+                gaps = map(sub, resized(shape, join.dim, sizes[join.dim]), sizes)
+                margin = sum(map(mul, gaps, strides))
+            result.as_strided(sizes, strides, start + margin).copy_(piece)
+            start += sizes[join.dim] * strides[join.dim]
         return result
 
     def _in_layout_of(self, like: Tensor, coo: Tensor) -> Tensor:
@@ -284,7 +290,13 @@ class Torch(ArrayKind):
         if _memory_format(leaf) is not torch.contiguous_format:
             return super().batches(leaf, cuts)
         if self.worth_laying_out(leaf, leaf.stride(), cuts):
-            leaf = leaf.contiguous()
+            # NumPy transposes four times as fast.
+            through_numpy = leaf.is_cpu and leaf.dtype in _NUMPY_HAS
+            leaf = (
+                self.from_numpy(in_rows(self.to_numpy(leaf)))
+                if through_numpy
+                else leaf.contiguous()
+            )
         return self.gathered_batches(leaf, cuts)
 
     def split(self, block: Any, axis: int, cuts: Cuts) -> Iterable[Any]:
@@ -344,13 +356,14 @@ class Torch(ArrayKind):
     # Bytes
 
     def raw(self, piece: Any) -> Raw | None:
-        if type(piece) not in _PLAIN or not piece.is_cpu or not _is_just_data(piece):
+        if not _is_just_data(piece) or not piece.is_cpu:
             return None
         if not piece.is_contiguous() or piece.is_conj() or piece.is_neg():
             return None
         nbytes = piece.nbytes
         if nbytes <= COPIED_BYTES:
-            return piece.dtype, piece.shape, ctypes.string_at(piece.data_ptr(), nbytes), nbytes
+            start = piece.data_ptr()
+            return piece.dtype, piece.shape, _MEMORY[start : start + nbytes], nbytes
         data = np.from_dlpack(piece.detach().view(-1).view(torch.uint8))
         return piece.dtype, piece.shape, data, nbytes
 
@@ -379,7 +392,7 @@ class Torch(ArrayKind):
 class SharedTorch(Torch):
     """Joins into shared memory, from where a DataLoader's worker sends a batch with no copy."""
 
-    def _try(self, join: Any, pieces: Sequence[Any], dim: int) -> Any:
+    def try_stack(self, pieces: Sequence[Any], dim: int) -> Any:
         return None
 
     def worth_allocating(self, nbytes: int) -> bool:

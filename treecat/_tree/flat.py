@@ -8,6 +8,7 @@ from .._leaves.kind import Kind
 from .._leaves.registry import kind_of_type
 from .._leaves.scalars import SCALAR
 from .lists import ListRule, Reading
+from .memo import key_and_leaves, readings, remember
 from .node import Node
 from .plain import MAX_DEPTH, Plain, may_be_names, open_plain, too_deep
 from .rows import ROWS, are_names
@@ -20,20 +21,27 @@ class Flat:
     """One tree, flattened. Raises Fault for one that cannot be read."""
 
     __slots__ = ("_length", "_waiting", "kinds", "leaves", "rule", "structure", "undecided")
+    leaves: list[Any]
+    kinds: list[Kind]
+    undecided: list[int]  # the leaves that are empty lists
 
     def __init__(self, tree: Any, rule: ListRule) -> None:
         self.rule = rule
+        key, leaves = key_and_leaves(tree)
+        if key is not None and (reading := readings.get(key)):
+            self.structure, self.kinds = reading
+            self.leaves, self.undecided = leaves, []
+            return
         self._waiting = False
         self._length: list[int | None] | None = None  # of the other arrays, once it is known
         self._read_root(tree)
         if self._waiting:
             self._length = [rule.agreed_length(self.kinds, self.leaves)]
             self._read_root(tree)
+        remember(key, tree, leaves, (self.structure, self.kinds))
 
     def _read_root(self, tree: Any) -> None:
-        self.leaves: list[Any] = []
-        self.kinds: list[Kind] = []
-        self.undecided: list[int] = []  # the leaves that are empty lists
+        self.leaves, self.kinds, self.undecided = [], [], []
         node, children = open_plain(tree)
         self.structure = self._read(node, children, ())
 

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Sequence
-from operator import countOf, itemgetter
+from operator import countOf
 from typing import Any
 
 import optree
@@ -34,6 +34,7 @@ class Plain(Node):
 
     def __init__(self, spec: optree.PyTreeSpec) -> None:
         self.spec = spec
+        self._layer: tuple[type | None, Sequence[Any]] | None = None
 
     def paths(self) -> Sequence[Path]:
         return self.spec.paths()
@@ -51,25 +52,31 @@ class Plain(Node):
             raise
 
     def columns(self, containers: Sequence[Any]) -> Iterable[Sequence[Any]]:
-        spec, count = self.spec, len(containers)
+        layer = self._layer = self._layer or self._as_one_layer()
+        cls, keys = layer
+        count = len(containers)
         try:
             # For one dict or tuple, reading by column takes 40% of the time of reading by item.
-            if (
-                spec.num_nodes == spec.num_leaves + 1
-                and countOf(map(type, containers), spec.type) == count
-            ):
-                keys = spec.entries()
-                if spec.type is not defaultdict and sum(map(len, containers)) == count * len(keys):
-                    return [list(map(itemgetter(key), containers)) for key in keys]
-            return zip(*map(spec.flatten_up_to, containers), strict=True)
+            if cls is not None and countOf(map(type, containers), cls) == count:  # noqa: SIM102
+                if sum(map(len, containers)) == count * len(keys):
+                    return [[container[key] for container in containers] for key in keys]
+            if self.spec.is_leaf():
+                return [containers]
+            return zip(*map(self.spec.flatten_up_to, containers), strict=True)
         except (ValueError, LookupError):
             return super().columns(containers)
+
+    def _as_one_layer(self) -> tuple[type | None, Sequence[Any]]:
+        spec = self.spec
+        if spec.num_nodes == spec.num_leaves + 1 and spec.type is not defaultdict:
+            return spec.type, spec.entries()
+        return None, ()
 
     def build(self, children: Sequence[Any]) -> Any:
         return self.spec.unflatten(children)
 
     def build_each(self, rows: Iterable[Sequence[Any]]) -> Iterable[Any]:
-        return map(self.spec.unflatten, rows)
+        return rows if self._as_one_layer()[0] is tuple else map(self.spec.unflatten, rows)
 
 
 def open_plain(tree: Any) -> tuple[Plain, list[Any]]:
