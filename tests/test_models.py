@@ -7,6 +7,7 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 import treecat
 
 from .backends import every_way
+from .pages import INFERENCE, run_page
 
 BERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 GPT = "distilbert/distilgpt2"
@@ -103,3 +104,7 @@ def test_single_encodings_are_collated(side):
     batch = treecat.collate(list(map(tokenizer, TEXTS)), pad=0, pad_side=side)
     torch.testing.assert_close(batch.data, encode(TEXTS).data)
     assert word_ids(batch) == word_ids(encode(TEXTS))
+
+
+def test_the_guide_to_inference_runs(monkeypatch, tmp_path):
+    run_page(INFERENCE, monkeypatch, tmp_path)

@@ -1,0 +1,37 @@
+"""Runs the examples in Markdown pages and docstrings."""
+
+import doctest
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+
+ROOT = Path(__file__).parents[1]
+INFERENCE = ROOT / "docs" / "guides" / "inference.md"
+
+
+def blocks(page):
+    return re.findall(r"^```(python|pycon)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+def run_transcript(text, names):
+    test = doctest.DocTestParser().get_doctest(text, {}, "example", None, None)
+    test.globs = names
+    report = []
+    runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.NORMALIZE_WHITESPACE)
+    outcome = runner.run(test, out=report.append, clear_globs=False)
+    assert outcome.attempted
+    assert not outcome.failed, "".join(report)
+
+
+def run_page(page, monkeypatch, directory):
+    """The page's blocks as one script, in an empty directory."""
+    module = ModuleType("example")
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    monkeypatch.chdir(directory)
+    assert blocks(page)
+    for language, text in blocks(page):
+        if language == "python":
+            exec(compile(text, page.name, "exec"), vars(module))
+        else:
+            run_transcript(text, vars(module))
