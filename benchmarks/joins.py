@@ -59,12 +59,10 @@ def _large_rows() -> Iterator[Row]:
             f"cat, 300 MB of {library} batches, first call", name, 1, fresh.first_large_cat, library
         )
         stream = partial(fresh.stream, library, 954)
-        yield race(
-            f"cat, a {library} stream of 1 GB",
-            lambda stream=stream: treecat.cat(stream()),
-            {f"{name}(list(stream))": lambda stream=stream, join=join: join(list(stream()))},
-            1,
-        )
+        work, name = f"cat, a {library} stream of 1 GB", f"{name}(list(stream))"
+        peer = {name: lambda stream=stream, join=join: join(list(stream()))}
+        yield race(work, lambda stream=stream: treecat.cat(stream()), peer, 1)
+        yield race_first_calls(f"{work}, first call", name, 1, fresh.first_stream, library)
 
 
 def _padded_rows() -> Iterator[Row]:

@@ -31,7 +31,8 @@ def test_a_page_s_examples_run(page, monkeypatch, tmp_path):
 def test_each_public_name_is_in_the_reference_with_an_example_that_runs(name):
     assert f"::: {name}\n" in (ROOT / "docs" / "api.md").read_text("utf-8")
     described = treecat.Batches.state_dict if name == "treecat.Batches" else PUBLIC[name]
-    run_transcript(described.__doc__, {"np": np, "torch": torch, "treecat": treecat})
+    names = {"__name__": "example", "np": np, "torch": torch, "treecat": treecat}
+    run_transcript(described.__doc__, names)
 
 
 def output_of(*arguments):

@@ -63,7 +63,10 @@ class Order:
             return Draw(self._read(rows), {}, {})
         with set_for_now(sources, self.private if replaying is None else replaying):
             before = states_of(sources)
-            draw = Draw(self._read(rows), before, states_of(sources))
+            order = self._read(rows)
+            # NumPy takes 30 µs to give its state, and a sole source is known to have been used.
+            is_needed = self.private or len(sources) > 1
+            draw = Draw(order, before, states_of(sources) if is_needed else {})
         if replaying is None:
             self.private = {name: draw.after[name] for name in self.private}
         return draw

@@ -4,7 +4,6 @@
 kept, so a list and a stream pass through the same checks and a refusal leaves no trace.
 """
 
-import copy
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, Self
 
@@ -39,6 +38,11 @@ class Form:
 
     def join(self, pieces: Sequence[Any], owned: bool = False) -> Any:
         raise NotImplementedError
+
+    def _twin(self) -> Self:
+        twin = object.__new__(type(self))  # copy.copy would be a fifth of a short stream's time
+        twin.__dict__.update(self.__dict__)
+        return twin
 
     def _moved(self, kind: Kind, piece: Any) -> Any:
         device = self.options.device
@@ -116,7 +120,7 @@ class TableForm(Form):
         }
         if self._columns and not news:
             return self, piece
-        form = copy.copy(self)
+        form = self._twin()
         form._columns = known | news
         form._origin = self._origin if self._columns else index
         return form, piece
@@ -173,7 +177,7 @@ class ArrayForm(Form):
         if shape != self.shape:
             form = form._with_shape(shape, index)
         if piece.dtype not in self.dtypes.seen and 0 not in shape:
-            form = copy.copy(form)
+            form = form._twin()
             form.dtypes = self.dtypes.add(piece.dtype, index, self._common, kind.dtype_name)
         if shape != _EMPTY or self.stacking:
             form = form._with_place(piece, index)
@@ -215,7 +219,7 @@ class ArrayForm(Form):
             )
         if largest == known and (self.ragged or not ragged):
             return self
-        form = copy.copy(self)
+        form = self._twin()
         form.shape, form.axis, form._shape_origin = largest, axis, origin
         form.ragged = self.ragged or ragged
         return form
@@ -230,7 +234,7 @@ class ArrayForm(Form):
         if self._device is not None:
             remedy = "Pass device= to move them to one."
             raise Fault(f"is on {device}", remedy, f"is on {self._device}", self._device_origin)
-        form = copy.copy(self)
+        form = self._twin()
         form._device, form._device_origin = device, index
         return form
 

@@ -138,8 +138,8 @@ class ArrayKind(Kind):
         if not worthwhile or cuts.stop - cuts.start < 2 * cuts.size:
             return Kind.batches(self, leaf, cuts)
         parts = cuts.parts(self, leaf, cuts.block_bytes // batch_bytes)
-        blocks = (self.extract(leaf, part, cuts) for part in parts)
-        return chain.from_iterable(self.split(block, axis, cuts) for block in blocks)
+        blocks = (self.split(self.extract(leaf, part, cuts), axis, cuts) for part in parts)
+        return chain.from_iterable(blocks)
 
     def split(self, block: Any, axis: int, cuts: Cuts) -> Iterable[Any]:
         """A block of our own as dense batches that behave like separate arrays."""
@@ -152,10 +152,12 @@ class ArrayKind(Kind):
 
     def worth_laying_out(self, leaf: Any, strides: Sequence[int], cuts: Cuts) -> bool:
         """Whether to copy column-major data into rows first: each row is scattered in memory."""
-        axis = cuts.dim % leaf.ndim
-        scattered = axis == 0 and 0 < abs(strides[0]) < max(map(abs, strides))
-        reads_most = 4 * (cuts.stop - cuts.start) >= leaf.shape[axis]
-        if cuts.order is None or not scattered or not reads_most or leaf.nbytes > cuts.spare[0]:
+        if cuts.order is None or cuts.dim % len(strides):
+            return False
+        if not 0 < abs(strides[0]) < max(map(abs, strides)):
+            return False
+        reads_most = 4 * (cuts.stop - cuts.start) >= len(leaf)
+        if not reads_most or leaf.nbytes > cuts.spare[0]:
             return False
         cuts.spare[0] -= leaf.nbytes
         return True

@@ -11,12 +11,13 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec, SingleDeviceSharding
 
 from .._errors import Fault
-from .array import ArrayKind, Bytes, Raw, Shape, along
+from .array import COPIED_BYTES, ArrayKind, Bytes, Raw, Shape, along
 from .kind import Cuts, Join, Summary
-from .numpy import NUMPY, refuse_special
+from .numpy import NumPy, refuse_special
 
 _GROUP = 32  # arrays going into or out of one compiled call; compiling grows faster than that
 _FEW = 4  # up to this many, a warm native join beats the trip through NumPy
+_HOST = NumPy(aligned_from=COPIED_BYTES)  # so that JAX takes its results without a copy
 
 
 def _is_tracer(array: Any) -> bool:
@@ -118,11 +119,16 @@ class Jax(ArrayKind):
     def full(self, shape: Shape, fill: Any, like: Any) -> Any:
         return jnp.full(shape, fill, like.dtype)
 
+    def with_axis(self, array: Any, axis: int) -> Any:
+        if _is_host_data(array) and array.nbytes > COPIED_BYTES:  # JAX's own reshape copies
+            return _put_beside(np.expand_dims(np.asarray(array), axis), [array])
+        return super().with_axis(array, axis)
+
     def try_cat(self, pieces: Sequence[Any], dim: int) -> Any:
-        return self._try_on_host(NUMPY.try_cat, pieces, dim)
+        return self._try_on_host(_HOST.try_cat, pieces, dim)
 
     def try_stack(self, pieces: Sequence[Any], dim: int) -> Any:
-        return self._try_on_host(NUMPY.try_stack, pieces, dim)
+        return self._try_on_host(_HOST.try_stack, pieces, dim)
 
     def _try_on_host(self, join: Any, pieces: Sequence[Any], dim: int) -> Any:
         first = pieces[0]
@@ -137,7 +143,7 @@ class Jax(ArrayKind):
 
     def concat(self, pieces: Sequence[Any], axis: int) -> Any:
         if len(pieces) > _FEW and all(map(_is_host_data, pieces)):
-            return _put_beside(NUMPY.concat(list(map(np.asarray, pieces)), axis), pieces)
+            return _put_beside(_HOST.concat(list(map(np.asarray, pieces)), axis), pieces)
         if len(pieces) == 1:
             return self.copy(pieces[0])
         while len(pieces) > _GROUP:
@@ -148,7 +154,7 @@ class Jax(ArrayKind):
     def concat_padded(self, pieces: Sequence[Any], shape: Shape, join: Join) -> Any:
         if not all(map(_is_host_data, pieces)):
             return super().concat_padded(pieces, shape, join)
-        return _put_beside(NUMPY.concat_padded(list(map(np.asarray, pieces)), shape, join), pieces)
+        return _put_beside(_HOST.concat_padded(list(map(np.asarray, pieces)), shape, join), pieces)
 
     # Cutting
 

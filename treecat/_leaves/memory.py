@@ -42,15 +42,20 @@ def share_out(work: Callable[[int, int], object], total: int) -> None:
 def fault_in(address: int, nbytes: int) -> None:
     """Has the kernel supply the pages of fresh memory in bulk."""
     if sys.platform == "linux":
-        madvise = ctypes.CDLL(None).madvise  # unlike mmap.madvise, it releases the GIL
-        madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
-        page = mmap.PAGESIZE
-        first = address - address % page
+        libc = ctypes.CDLL(None)  # unlike mmap.madvise, it releases the GIL
+        page, pointer, size = mmap.PAGESIZE, ctypes.c_void_p, ctypes.c_size_t
+        first, count = address - address % page, nbytes // page
+        status = ctypes.create_string_buffer(1)
+        libc.mincore(pointer(first + count // 2 * page), size(page), status)
+        if status.raw[0] & 1:  # malloc has reused memory: going over its pages would add half
+            return
 
         def populate(start: int, stop: int) -> None:
-            madvise(first + start * page, (stop - start) * page, _POPULATE_WRITE)
+            libc.madvise(
+                pointer(first + start * page), size((stop - start) * page), _POPULATE_WRITE
+            )
 
-        share_out(populate, nbytes // page)
+        share_out(populate, count)
 
 
 def copy_into(target: Any, source: Any) -> Any:

@@ -41,14 +41,6 @@ def refuse_special(array: Any, library: str) -> None:
         raise Fault(f"has dtype {array.dtype}, which {library} lacks", remedy)
 
 
-def _allocate(shape: Shape, dtype: np.dtype[Any]) -> Any:
-    nbytes = count_bytes(shape, dtype)
-    if nbytes < LARGE_BYTES or dtype.hasobject:
-        return np.empty(shape, dtype)
-    memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
-
-
 def in_rows(array: Any) -> Any:
     """A C-ordered copy."""
     return copy_into(np.empty(array.shape, array.dtype), array)
@@ -56,6 +48,16 @@ def in_rows(array: Any) -> Any:
 
 class NumPy(ArrayKind):
     library = "numpy"
+
+    def __init__(self, aligned_from: int = LARGE_BYTES) -> None:
+        self._aligned_from = aligned_from  # in bytes. Aligning costs some microseconds.
+
+    def _allocate(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
+        nbytes = count_bytes(shape, dtype)
+        if nbytes < self._aligned_from or dtype.hasobject:
+            return np.empty(shape, dtype)
+        memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
+        return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
 
     def namespace(self, array: Any) -> Any:
         return np
@@ -105,8 +107,12 @@ class NumPy(ArrayKind):
         if first.nbytes * len(pieces) >= LARGE_BYTES or not first.flags.c_contiguous:
             return None
         try:
-            result = np.concatenate(pieces, dim, casting="no")
-        except (TypeError, ValueError):
+            out = None
+            if first.nbytes >= self._aligned_from:
+                length = sum(piece.shape[dim] for piece in pieces)
+                out = self._allocate(resized(first.shape, dim % first.ndim, length), first.dtype)
+            result = np.concatenate(pieces, dim, out, casting="no")
+        except (IndexError, TypeError, ValueError):
             return None
         return np.ascontiguousarray(result)
 
@@ -128,7 +134,7 @@ class NumPy(ArrayKind):
         if not all(type(piece) in _PLAIN for piece in pieces):
             return self._concat_subclasses(pieces, axis)
         starts = [0, *accumulate(piece.shape[axis] for piece in pieces)]
-        result = _allocate(resized(pieces[0].shape, axis, starts[-1]), pieces[0].dtype)
+        result = self._allocate(resized(pieces[0].shape, axis, starts[-1]), pieces[0].dtype)
         if result.nbytes < LARGE_BYTES or result.dtype.hasobject:
             return np.concatenate(pieces, axis, out=result)
 
@@ -155,7 +161,7 @@ class NumPy(ArrayKind):
     def concat_padded(self, pieces: Sequence[Any], shape: Shape, join: Join) -> Any:
         if not all(type(piece) in _PLAIN for piece in pieces):
             return super().concat_padded(pieces, shape, join)
-        result = _allocate(shape, pieces[0].dtype)
+        result = self._allocate(shape, pieces[0].dtype)
         result.fill(join.fill)
         start = 0
         for piece in pieces:
