@@ -1,5 +1,6 @@
 """Memory and overheads"""
 
+import compileall
 import statistics
 from collections.abc import Iterator
 from functools import partial
@@ -49,5 +50,6 @@ def measure() -> Iterator[Figure]:
         peak, size = in_new_process(fresh.peak_with_directory, ragged)
         work = f"the process's peak, {size / 1000:.0f} GB into directory=" + ", ragged" * ragged
         yield Figure(work, f"{peak:.0f} MB", "100 MB")
+    compileall.compile_dir(treecat.__path__[0], quiet=1)  # as pip does
     seconds = statistics.median(in_new_process(fresh.import_seconds) for _ in range(9))
     yield Figure("import treecat, after NumPy", f"{seconds * 1000:.0f} ms", "50 ms")

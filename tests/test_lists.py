@@ -91,3 +91,15 @@ def test_a_list_of_settings_needs_to_be_called_fields(classes):
     data = {"x": np.ones(3), "classes": classes}
     assert "fields" in str(refusal(treecat.num_rows, data))
     assert treecat.take(data, [0], lists={"classes": "fields"})["classes"] == classes
+
+
+@pytest.mark.parametrize("count", [3, 300])
+@pytest.mark.parametrize("entry", ["", "text", 1, 0.5])
+@pytest.mark.parametrize("last", [[1], np.ones(()), np.ones(2)], ids=["list", "0-d", "array"])
+def test_a_mutable_row_after_many_scalars_is_copied(count, entry, last):
+    rows = [entry] * count + [last]
+    (batch,) = treecat.iter_batches(rows, count + 1, lists="rows")
+    joined = treecat.cat([rows], lists="rows"), treecat.cat(iter([rows]), lists="rows")
+    for result in (batch, *joined):
+        assert_same(result, rows)
+        assert result[-1] is not last

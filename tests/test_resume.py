@@ -1,5 +1,6 @@
 import json
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -105,3 +106,12 @@ def test_a_state_that_does_not_fit_is_refused_and_changes_nothing():
         with pytest.raises(ValueError, match=words):
             other.load_state_dict(bad)
     assert passes(other, 2) == passes(twin, 2)
+
+
+@pytest.mark.parametrize("order", ["none", "seed", "generator", "array"])
+def test_a_state_stored_in_format_1_resumes(order):
+    stored = json.loads(Path(__file__).with_name("states_v1.json").read_text())[order]
+    batches = iter_batches(np.arange(23), 5, **ORDERS[order](2))
+    batches.load_state_dict(stored["state"])
+    assert np.concatenate(list(batches)).tolist() == stored["rest"]
+    assert np.concatenate(list(batches)).tolist() == stored["next"]

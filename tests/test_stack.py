@@ -79,3 +79,13 @@ def test_a_generator_may_reuse_its_buffer():
 
     assert_same(stack(steps()), {"seen": np.arange(3.0)[:, None], "ids": np.arange(3)[:, None]})
     assert "no items" in str(refusal(stack, iter([])))
+
+
+@pytest.mark.only("numpy", "torch", "jax")
+@pytest.mark.parametrize("width", [10, 10_000, 1_000_000])
+@pytest.mark.parametrize("dim", [0, -1])
+def test_large_samples_are_stacked_and_checked_as_small_ones_are(xp, width, dim):
+    samples = [np.arange(2 * width, dtype="int32").reshape(2, -1) + n for n in range(6)]
+    assert_same(treecat.stack(list(map(xp, samples)), dim), xp(np.stack(samples, dim)))
+    samples[4] = samples[4][:, :1]
+    assert refusal(treecat.stack, list(map(xp, samples)), dim).index == 4

@@ -313,3 +313,11 @@ def test_pad_last_compiles_once():
     step = torch.compile(lambda x: x + 1, backend=lambda graph, _: graphs.append(1) or graph)
     assert treecat.map_batches(step, torch.arange(11), 4, pad_last=True).tolist() == [*range(1, 12)]
     assert graphs == [1]
+
+
+def test_a_tensor_s_memory_may_move_during_a_pass():
+    data, seen = torch.arange(2_000_000), []
+    for batch in treecat.iter_batches(data, 1000):
+        seen.append(batch)
+        data.share_memory_()
+    assert torch.equal(torch.cat(seen), torch.arange(2_000_000))

@@ -138,11 +138,10 @@ class ArrayKind(Kind):
         if not worthwhile or cuts.stop - cuts.start < 2 * cuts.size:
             return Kind.batches(self, leaf, cuts)
         parts = cuts.parts(self, leaf, cuts.block_bytes // batch_bytes)
-        blocks = (self.split(self.extract(leaf, part, cuts), axis, cuts) for part in parts)
-        return chain.from_iterable(blocks)
+        return chain.from_iterable(self.gather_block(leaf, part, axis, cuts) for part in parts)
 
-    def split(self, block: Any, axis: int, cuts: Cuts) -> Iterable[Any]:
-        """A block of our own as dense batches that behave like separate arrays."""
+    def gather_block(self, leaf: Any, part: Any, axis: int, cuts: Cuts) -> Iterable[Any]:
+        """One copy of the rows in `part`, as dense batches that behave like separate arrays."""
         raise NotImplementedError
 
     def batched_shape(self, block: Any, axis: int, size: int) -> Shape:

@@ -49,6 +49,10 @@ def fault_in(address: int, nbytes: int) -> None:
         libc.mincore(pointer(first + count // 2 * page), size(page), status)
         if status.raw[0] & 1:  # malloc has reused memory: going over its pages would add half
             return
+        # Huge pages are three times as fast in a loop. In a new process on a virtual machine, they
+        # take one thread 1.6 times as long as small ones, and two threads no longer.
+        if thread_count() > 1:
+            libc.madvise(pointer(first), size(nbytes), mmap.MADV_HUGEPAGE)
 
         def populate(start: int, stop: int) -> None:
             libc.madvise(

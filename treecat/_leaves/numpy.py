@@ -198,7 +198,8 @@ class NumPy(ArrayKind):
             leaf = in_rows(leaf)
         return self.gathered_batches(leaf, cuts)
 
-    def split(self, block: Any, axis: int, cuts: Cuts) -> Iterable[Any]:
+    def gather_block(self, leaf: Any, part: Any, axis: int, cuts: Cuts) -> Iterable[Any]:
+        block = self.extract(leaf, part, cuts)
         batches = block.reshape(self.batched_shape(block, axis, cuts.size))
         return np.ascontiguousarray(np.moveaxis(batches, axis, 0)) if axis else batches
 

@@ -25,7 +25,7 @@ from .array import (
 )
 from .kind import Cuts, Join, RowNumbers, Summary
 from .memory import LARGE_BYTES, fault_in
-from .numpy import in_rows, refuse_special
+from .numpy import NUMPY, in_rows, refuse_special
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 _ORDINARY = {getattr(torch, name) for name in dtypes.STANDARD}
@@ -39,6 +39,8 @@ _CHANNELS_LAST = {
     5: (torch.channels_last_3d, (0, 2, 3, 4, 1)),
 }
 _VIEWS_AT_ONCE = 256
+# NumPy gathers such rows as fast as torch's threads, and never waits milliseconds for a busy core.
+_NARROW_ROW_BYTES = 256
 _STRIDED = torch.strided
 _is_compiling = torch.compiler.is_dynamo_compiling
 _is_tracing = torch._C._is_tracing
@@ -287,7 +289,7 @@ class Torch(ArrayKind):
             parts = cuts.parts(self, leaf, _VIEWS_AT_ONCE)
             blocks = (self.take(leaf, part, cuts.dim) for part in parts)
             return chain.from_iterable(block.split(cuts.size, cuts.dim) for block in blocks)
-        if _memory_format(leaf) is not torch.contiguous_format:
+        if _memory_format(leaf) is not torch.contiguous_format or leaf.is_conj() or leaf.is_neg():
             return super().batches(leaf, cuts)
         if self.worth_laying_out(leaf, leaf.stride(), cuts):
             # NumPy transposes four times as fast.
@@ -299,19 +301,23 @@ class Torch(ArrayKind):
             )
         return self.gathered_batches(leaf, cuts)
 
-    def split(self, block: Any, axis: int, cuts: Cuts) -> Iterable[Any]:
+    def gather_block(self, leaf: Any, part: Any, axis: int, cuts: Cuts) -> Iterable[Any]:
         # Plain views would share a version counter, so a write to one batch would break the
         # backward pass of another. On the CPU they would also each pickle the whole block.
+        if leaf.is_cpu and leaf.dtype not in _NUMPY_HAS:
+            bits = self.gather_block(leaf.view(_BITS[leaf.itemsize]), part, axis, cuts)
+            return map(Tensor.view, bits, repeat(leaf.dtype))
+        if leaf.is_cpu and leaf.nbytes <= _NARROW_ROW_BYTES * leaf.shape[axis]:
+            # A new view for each block: share_memory_() or resize_() may move the tensor's memory.
+            array, rows = np.from_dlpack(leaf), part if cuts.order is None else part.numpy()
+            return map(torch.from_numpy, NUMPY.gather_block(array, rows, axis, cuts))
+        block = self.extract(leaf, part, cuts)
         batches = block.view(self.batched_shape(block, axis, cuts.size))
         if axis:
             batches = batches.movedim(axis, 0).contiguous()
-        if not block.is_cpu:
-            rows = batches.flatten(0, 1)
-            return rows.unsafe_split(batches.shape[1])  # type: ignore[no-any-return]
-        if block.dtype in _NUMPY_HAS:
+        if block.is_cpu:
             return map(torch.from_numpy, batches.numpy())
-        bits = batches.view(_BITS[block.itemsize]).numpy()
-        return map(Tensor.view, map(torch.from_numpy, bits), repeat(block.dtype))
+        return batches.flatten(0, 1).unsafe_split(batches.shape[1])  # type: ignore[no-any-return]
 
     # Other libraries
 
