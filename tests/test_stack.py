@@ -86,6 +86,6 @@ def test_a_generator_may_reuse_its_buffer():
 @pytest.mark.parametrize("dim", [0, -1])
 def test_large_samples_are_stacked_and_checked_as_small_ones_are(xp, width, dim):
     samples = [np.arange(2 * width, dtype="int32").reshape(2, -1) + n for n in range(6)]
-    assert_same(treecat.stack(list(map(xp, samples)), dim), xp(np.stack(samples, dim)))
+    assert_same(stack(list(map(xp, samples)), dim), xp(np.stack(samples, dim)))
     samples[4] = samples[4][:, :1]
-    assert refusal(treecat.stack, list(map(xp, samples)), dim).index == 4
+    assert refusal(stack, list(map(xp, samples)), dim).index == 4

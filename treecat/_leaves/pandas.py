@@ -26,6 +26,9 @@ def _common_categories(found: Collection[Any]) -> Any:
 class Pandas(TableKind):
     library = "pandas"
 
+    def noun(self, leaf: Any) -> str:
+        return f"a pandas {type(leaf).__name__}"  # Polars has the same names
+
     def summary(self, leaf: Any) -> Summary:
         if isinstance(leaf, pd.DataFrame):
             return Summary("DataFrame", leaf.shape, "cpu", int(leaf.memory_usage().sum()))
