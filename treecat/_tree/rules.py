@@ -31,11 +31,9 @@ NODES: dict[str, Callable[[Any, bool], Node]] = {
 
 
 def _known_to_jax(cls: type) -> bool:
-    if "jax" not in sys.modules or not sys.modules["jax"].tree_util.is_tree_node(cls):
-        return False
-    # JAX says yes to every namedtuple, registered or not.
-    listed = getattr(sys.modules.get("jax._src.tree_util"), "_registry", ())
-    return not issubclass(cls, tuple) or cls in listed
+    # The public is_tree_node is missing before JAX 0.10, and says yes to every namedtuple.
+    trees = sys.modules.get("jax._src.tree_util")
+    return trees is not None and cls in trees._registry
 
 
 def _known_to_torch(cls: type) -> bool:
