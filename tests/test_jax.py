@@ -49,9 +49,8 @@ def test_devices_are_kept_and_never_mixed(cat, count):
     first, second = (jax.device_put(free, device) for device in jax.devices())
     assert cat([free] + [second] * count).devices() == second.devices()
     assert not cat([free] * count).committed
-    message = str(refusal(cat, [first] * count + [second])).lower()
-    assert "cpu:0" in message
-    assert "cpu:1" in message
+    message = str(refusal(cat, [first] * count + [second]))
+    assert all(str(device) in message for device in jax.devices())
     assert cat([first, second] * count, device="cpu:1").devices() == second.devices()
 
 
