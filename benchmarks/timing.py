@@ -47,7 +47,7 @@ def _seconds(work: Work, calls: int) -> float:
     return (time.perf_counter() - start) / calls
 
 
-def medians(works: list[Work], seconds: float = 1.5) -> list[float]:
+def medians(works: list[Work], seconds: float = 4) -> list[float]:
     gc.collect()
     gc.freeze()  # or a collection's time would depend on which libraries happen to be loaded
     for work in works:
@@ -65,7 +65,7 @@ def race(
     ours: Work,
     peers: Mapping[str, Work],
     target: float | None = None,
-    seconds: float = 1.5,
+    seconds: float = 4,
 ) -> Row:
     """Ours against the fastest of the peers."""
     own, *others = medians([ours, *peers.values()], seconds)

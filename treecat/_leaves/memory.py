@@ -4,7 +4,9 @@ import ctypes
 import mmap
 import os
 import sys
+import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from itertools import pairwise
 from typing import Any
 
@@ -27,16 +29,26 @@ def thread_count() -> int:
 
 def share_out(work: Callable[[int, int], object], total: int) -> None:
     """Calls `work(start, stop)` on equal shares of `range(total)`, each on its own thread."""
-    from concurrent.futures import ThreadPoolExecutor  # it brings logging, which is slow to import
-
     count = thread_count()
     own, *others = pairwise(total * share // count for share in range(count + 1))
-    # A pool for each call: no thread outlives it, so a fork finds nothing half alive.
-    with ThreadPoolExecutor(count) as pool:
-        futures = [pool.submit(work, *share) for share in others]
+    errors: list[Exception] = []
+
+    def attempt(start: int, stop: int) -> None:
+        try:
+            work(start, stop)
+        except Exception as error:
+            errors.append(error)
+
+    # No thread outlives the call, so a fork finds nothing half alive. Importing an executor would
+    # add a fifth to a first join of 300 MB.
+    with ExitStack() as running:
+        for share in others:
+            thread = threading.Thread(target=attempt, args=share)
+            thread.start()
+            running.callback(thread.join)
         work(*own)
-        for future in futures:
-            future.result()
+    if errors:
+        raise errors[0]
 
 
 def fault_in(address: int, nbytes: int) -> None:
