@@ -10,11 +10,10 @@ from typing import IO, Any
 import numpy as np
 
 from .._leaves.array import Bytes
-from .._leaves.memory import copy_into
+from .._leaves.memory import HUGE_PAGE, copy_into
 
 _SMALL_BYTES = 4 * 2**20  # up to here a spool is a bytearray, and a copy of it costs little
 _BUFFER_BYTES = 128 * 1024  # after that, smaller writes are gathered to this size
-_HUGE_PAGE = 2 * 2**20
 
 
 class Spool:
@@ -77,11 +76,11 @@ class MappedSpool(Spool):
     def _store(self, data: Any, nbytes: int) -> None:
         end = self._stored + nbytes
         if self._memory is None:
-            self._memory = mmap.mmap(-1, _HUGE_PAGE, mmap.MAP_PRIVATE)
+            self._memory = mmap.mmap(-1, HUGE_PAGE, mmap.MAP_PRIVATE)
             with suppress(OSError):  # the kernel may have none
                 self._memory.madvise(mmap.MADV_HUGEPAGE)  # a stream is three times as fast
         if end > len(self._memory):
-            self._memory.resize(_HUGE_PAGE * (5 * end // 4 // _HUGE_PAGE + 1))  # free until touched
+            self._memory.resize(HUGE_PAGE * (5 * end // 4 // HUGE_PAGE + 1))  # free until touched
         copy_into(self._view_stored(end)[self._stored :], np.frombuffer(data, np.uint8))
 
     def _view_stored(self, size: int) -> Bytes:

@@ -5,6 +5,7 @@ import mmap
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from itertools import pairwise
@@ -13,6 +14,8 @@ from typing import Any
 import numpy as np
 
 LARGE_BYTES = 32 * 2**20  # below this, malloc reuses pages that are already there
+HUGE_PAGE = 2 * 2**20
+_SMALL_PAGES_SECONDS = 0.0005  # for as many as make a huge one
 _MOST_THREADS = 8  # memory bandwidth is used up by then
 _POPULATE_WRITE = 23  # Linux 5.14; an older kernel refuses it, and pages come one by one
 
@@ -53,25 +56,28 @@ def share_out(work: Callable[[int, int], object], total: int) -> None:
 
 def fault_in(address: int, nbytes: int) -> None:
     """Has the kernel supply the pages of fresh memory in bulk."""
-    if sys.platform == "linux":
-        libc = ctypes.CDLL(None)  # unlike mmap.madvise, it releases the GIL
-        page, pointer, size = mmap.PAGESIZE, ctypes.c_void_p, ctypes.c_size_t
-        first, count = address - address % page, nbytes // page
-        status = ctypes.create_string_buffer(1)
-        libc.mincore(pointer(first + count // 2 * page), size(page), status)
-        if status.raw[0] & 1:  # malloc has reused memory: going over its pages would add half
-            return
-        # Huge pages are three times as fast in a loop. In a new process on a virtual machine, they
-        # take one thread 1.6 times as long as small ones, and two threads no longer.
-        if thread_count() > 1:
-            libc.madvise(pointer(first), size(nbytes), mmap.MADV_HUGEPAGE)
+    if sys.platform != "linux":
+        return
+    libc, pointer, size = ctypes.CDLL(None), ctypes.c_void_p, ctypes.c_size_t
+    first = address + -address % HUGE_PAGE
+    count = (address + nbytes - first) // HUGE_PAGE
 
-        def populate(start: int, stop: int) -> None:
-            libc.madvise(
-                pointer(first + start * page), size((stop - start) * page), _POPULATE_WRITE
-            )
+    def advise(advice: int, start: int, stop: int) -> None:  # mmap.madvise would hold the GIL
+        libc.madvise(pointer(first + start * HUGE_PAGE), size((stop - start) * HUGE_PAGE), advice)
 
-        share_out(populate, count)
+    status = ctypes.create_string_buffer(1)
+    libc.mincore(pointer(first + count // 2 * HUGE_PAGE), size(1), status)
+    if status.raw[0] & 1:  # malloc has reused memory: going over its pages would add half
+        return
+    # Huge pages come four times as fast as small ones, or five times as slowly where a virtual
+    # machine must first get them back from its host. So they are taken while they are ahead.
+    advise(mmap.MADV_HUGEPAGE, 0, count)
+    done, began = 0, time.perf_counter()
+    while done < count and time.perf_counter() - began < (done + 1) * _SMALL_PAGES_SECONDS:
+        advise(_POPULATE_WRITE, done, done := done + 1)
+    if done < count:
+        advise(mmap.MADV_NOHUGEPAGE, done, count)
+        share_out(lambda low, high: advise(_POPULATE_WRITE, done + low, done + high), count - done)
 
 
 def copy_into(target: Any, source: Any) -> Any:
