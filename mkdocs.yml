@@ -8,7 +8,7 @@ theme:
   font: false
   palette:
     primary: teal
-  features: [content.code.copy, navigation.footer, navigation.sections]
+  features: [content.code.copy, navigation.footer, navigation.sections, toc.integrate]
 
 nav:
   - Getting started: index.md
