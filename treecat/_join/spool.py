@@ -3,6 +3,7 @@
 import mmap
 import os
 import sys
+import time
 import weakref
 from contextlib import suppress
 from typing import IO, Any
@@ -10,10 +11,11 @@ from typing import IO, Any
 import numpy as np
 
 from .._leaves.array import Bytes
-from .._leaves.memory import HUGE_PAGE, copy_into
+from .._leaves.memory import HUGE_PAGE, SMALL_PAGES_SECONDS, copy_into
 
 _SMALL_BYTES = 4 * 2**20  # up to here a spool is a bytearray, and a copy of it costs little
 _BUFFER_BYTES = 128 * 1024  # after that, smaller writes are gathered to this size
+_RETRY_SHARE = 0.1  # of the time spent on small pages, which goes into trying huge ones again
 
 
 class Spool:
@@ -72,16 +74,20 @@ class MappedSpool(Spool):
     def __init__(self) -> None:
         super().__init__(_SMALL_BYTES)
         self._memory: mmap.mmap | None = None
+        self._lead = SMALL_PAGES_SECONDS  # the time that huge pages have saved so far
 
     def _store(self, data: Any, nbytes: int) -> None:
         end = self._stored + nbytes
         if self._memory is None:
             self._memory = mmap.mmap(-1, HUGE_PAGE, mmap.MAP_PRIVATE)
-            with suppress(OSError):  # the kernel may have none
-                self._memory.madvise(mmap.MADV_HUGEPAGE)  # a stream is three times as fast
         if end > len(self._memory):
             self._memory.resize(HUGE_PAGE * (5 * end // 4 // HUGE_PAGE + 1))  # free until touched
+        with suppress(OSError):  # the kernel may have no huge pages
+            self._memory.madvise(mmap.MADV_HUGEPAGE if self._lead > 0 else mmap.MADV_NOHUGEPAGE)
+        began = time.perf_counter()
         copy_into(self._view_stored(end)[self._stored :], np.frombuffer(data, np.uint8))
+        spent, usual = time.perf_counter() - began, nbytes / HUGE_PAGE * SMALL_PAGES_SECONDS
+        self._lead += usual - spent if self._lead > 0 else _RETRY_SHARE * spent
 
     def _view_stored(self, size: int) -> Bytes:
         assert self._memory is not None

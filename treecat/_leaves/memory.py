@@ -15,7 +15,9 @@ import numpy as np
 
 LARGE_BYTES = 32 * 2**20  # below this, malloc reuses pages that are already there
 HUGE_PAGE = 2 * 2**20
-_SMALL_PAGES_SECONDS = 0.0005  # for as many as make a huge one
+# Huge pages come four times as fast as small ones, or five times as slowly where a virtual machine
+# must first get them back from its host. So they are taken only while they beat this pace.
+SMALL_PAGES_SECONDS = 0.0005  # for as many as make a huge one
 _MOST_THREADS = 8  # memory bandwidth is used up by then
 _POPULATE_WRITE = 23  # Linux 5.14; an older kernel refuses it, and pages come one by one
 
@@ -69,11 +71,9 @@ def fault_in(address: int, nbytes: int) -> None:
     libc.mincore(pointer(first + count // 2 * HUGE_PAGE), size(1), status)
     if status.raw[0] & 1:  # malloc has reused memory: going over its pages would add half
         return
-    # Huge pages come four times as fast as small ones, or five times as slowly where a virtual
-    # machine must first get them back from its host. So they are taken while they are ahead.
     advise(mmap.MADV_HUGEPAGE, 0, count)
     done, began = 0, time.perf_counter()
-    while done < count and time.perf_counter() - began < (done + 1) * _SMALL_PAGES_SECONDS:
+    while done < count and time.perf_counter() - began < (done + 1) * SMALL_PAGES_SECONDS:
         advise(_POPULATE_WRITE, done, done := done + 1)
     if done < count:
         advise(mmap.MADV_NOHUGEPAGE, done, count)
