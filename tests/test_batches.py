@@ -2,6 +2,7 @@ import itertools
 import pickle
 import threading
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -199,3 +200,10 @@ def test_the_prefetching_thread_ends_with_the_loop(way_out):
     except KeyboardInterrupt:
         pass
     assert not data.threads[0].is_alive()
+
+
+def test_a_pass_holds_no_earlier_batch():
+    earlier = []
+    for x, _ in iter_batches((np.ones((8, 100_000)), np.ones(8)), 1, shuffle=True):
+        assert all(reference() is None for reference in earlier)
+        earlier.append(weakref.ref(x))

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Sequence
-from operator import countOf
+from operator import countOf, itemgetter
 from typing import Any
 
 import optree
@@ -76,7 +76,10 @@ class Plain(Node):
         return self.spec.unflatten(children)
 
     def build_each(self, rows: Iterable[Sequence[Any]]) -> Iterable[Any]:
-        return rows if self._as_one_layer()[0] is tuple else map(self.spec.unflatten, rows)
+        cls, keys = self._as_one_layer()
+        # Quicker than unflatten. The row itself would not do: zip keeps it, and an old batch in it.
+        copy_tuple = cls is tuple and len(keys) > 1
+        return map(itemgetter(*keys) if copy_tuple else self.spec.unflatten, rows)
 
 
 def open_plain(tree: Any) -> tuple[Plain, list[Any]]:
