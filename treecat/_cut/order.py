@@ -32,7 +32,7 @@ class Draw(NamedTuple):
 
     rows: RowNumbers | None
     before: dict[str, Any]
-    after: dict[str, Any]
+    after: dict[str, Any]  # empty where nothing depends on it
 
     def checksum(self) -> int:
         return 0 if self.rows is None else zlib.crc32(self.rows.astype("<i8", copy=False).data)

@@ -74,7 +74,8 @@ def fault_in(address: int, nbytes: int) -> None:
     advise(mmap.MADV_HUGEPAGE, 0, count)
     done, began = 0, time.perf_counter()
     while done < count and time.perf_counter() - began < (done + 1) * SMALL_PAGES_SECONDS:
-        advise(_POPULATE_WRITE, done, done := done + 1)
+        advise(_POPULATE_WRITE, done, done + 1)
+        done += 1
     if done < count:
         advise(mmap.MADV_NOHUGEPAGE, done, count)
         share_out(lambda low, high: advise(_POPULATE_WRITE, done + low, done + high), count - done)

@@ -86,7 +86,7 @@ class Flat:
             self._waiting = True
             if self._length is None or self._length == [len(value)]:
                 return ROWS
-        return open_container(value, rule, whole=self.rule.keeps_rows)
+        return open_container(value, rule)
 
     def _reading(self, entries: Sequence[Any], path: Path) -> Reading:
         reading = self.rule.read(entries, path)

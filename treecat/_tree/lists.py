@@ -66,7 +66,6 @@ class ListRule:
 
     names_are_rows = True
     checks_paths = True
-    keeps_rows = False  # whether what a container derived from its rows stays true
 
     def __init__(self, lists: Lists = None, dim: int = 0) -> None:
         self.option = ByPath("lists", lists, None, (None, "rows", "fields"))
@@ -122,16 +121,6 @@ class DescribingRule(ListRule):
             return super().beside(entries, length)
         except Fault:
             return "fields"
-
-
-class EveryArrayRule(ListRule):
-    """Opens each list that holds an array, for work that does not care what lists mean."""
-
-    names_are_rows = False
-    keeps_rows = True
-
-    def by_itself(self, entries: Sequence[Any]) -> Reading:
-        return "fields" if _holds_arrays(entries, zero_d_too=True) else "rows"
 
 
 BY_ROWS = ListRule()

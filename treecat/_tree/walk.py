@@ -38,7 +38,7 @@ def open_container(container: Any, rule: str, whole: bool = False) -> tuple[Node
 def are_immutable(values: Sequence[Any]) -> bool:
     if len(values) >= _LONG:
         first = type(values[0])
-        if first in (int, float) and _is_number(lambda: sum(values)):
+        if first in (int, float) and _adds_up(lambda: sum(values)):
             return True
         if first is str:
             with suppress(TypeError):  # for anything but text. It is five times as fast as types.
@@ -46,7 +46,7 @@ def are_immutable(values: Sequence[Any]) -> bool:
     return IMMUTABLE.issuperset(map(type, values))
 
 
-def _is_number(total: Callable[[], Any]) -> bool:
+def _adds_up(total: Callable[[], Any]) -> bool:
     """Adding values up is three times as fast as looking at their types."""
     try:
         return type(total()) in (int, float)
@@ -61,7 +61,7 @@ def _hold_only_immutables(entries: Sequence[Any]) -> bool:
         values = chain.from_iterable(map(dict.values, entries))
     elif types == {list}:
         are_tokens = entries[0] and type(entries[0][0]) in (int, float)
-        if are_tokens and _is_number(lambda: sum(map(sum, entries))):
+        if are_tokens and _adds_up(lambda: sum(map(sum, entries))):
             return True
         values = chain.from_iterable(entries)
     else:
