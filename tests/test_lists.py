@@ -1,5 +1,6 @@
 """Is a list rows or fields?"""
 
+import warnings
 from collections import deque
 
 import numpy as np
@@ -103,3 +104,13 @@ def test_a_mutable_row_after_many_scalars_is_copied(count, entry, last):
     for result in (batch, *joined):
         assert_same(result, rows)
         assert result[-1] is not last
+
+
+@every_way
+def test_numpy_scalars_among_numbers_cause_no_warning(cat):
+    tokens = [101, *np.full(50, 60_000, "uint16")]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")  # as an error, it would be swallowed
+        assert cat([tokens, tokens]) == tokens * 2
+        assert cat([[tokens], [tokens]]) == [tokens] * 2
+    assert not caught

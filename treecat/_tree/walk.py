@@ -6,7 +6,10 @@ from itertools import chain
 from operator import is_
 from typing import Any
 
+import numpy as np
+
 from .._errors import Fault
+from .._leaves.compiling import is_compiling
 from .._leaves.kind import Kind
 from .._leaves.registry import kind_of_type
 from .._leaves.scalars import IMMUTABLE, SCALAR
@@ -48,8 +51,11 @@ def are_immutable(values: Sequence[Any]) -> bool:
 
 def _adds_up(total: Callable[[], Any]) -> bool:
     """Adding values up is three times as fast as looking at their types."""
+    if is_compiling():
+        return False
     try:
-        return type(total()) in (int, float)
+        with np.errstate(all="raise"):  # NumPy's scalars would warn of an overflow in our sum
+            return type(total()) in (int, float)
     except Exception:
         return False
 
