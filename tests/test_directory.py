@@ -12,7 +12,8 @@ from .backends import assert_same, collected, refusal, values_of
 
 
 def names(directory):
-    return sorted(os.listdir(directory))
+    """All files but the manifest."""
+    return sorted(set(os.listdir(directory)) - {"treecat.json"})
 
 
 def run(script, *arguments):
@@ -87,11 +88,12 @@ def test_a_collector_s_files_hold_its_latest_result(tmp_path):
     assert names(tmp_path) == ["0-array.npy"]
 
 
-def test_what_no_file_can_hold_stays_in_memory(tmp_path):
+def test_what_no_npy_file_can_hold_stays_in_memory_and_is_loaded(tmp_path):
     item = {"masked": np.ma.array([1], mask=[1]), "objects": np.array([None])}
     result = treecat.cat([item, item], directory=tmp_path)
-    assert result["masked"].tolist() == result["objects"].tolist() == [None, None]
-    assert names(tmp_path) == []
+    for found in (result, treecat.load(tmp_path)):
+        assert found["masked"].tolist() == found["objects"].tolist() == [None, None]
+    assert names(tmp_path) == ["treecat.bin"]
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])

@@ -138,5 +138,4 @@ def test_lightning_trains_and_resumes_on_batches(steps, tmp_path):
     done = 3 if steps == "end of epoch" else steps
     resumed = fit(None, tmp_path / f"False/step={done}.ckpt", max_epochs=3).seen
     assert len(resumed) == 9 - done
-    # From a checkpoint between two epochs, Lightning loads no loader's state.
-    assert resumed == (whole.seen[:6] if steps == "end of epoch" else whole.seen[done:])
+    assert resumed == whole.seen[done:]

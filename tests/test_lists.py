@@ -57,7 +57,7 @@ def test_the_first_list_that_is_not_empty_decides(cat):
     boxes = [np.ones(1), np.ones(2)]
     assert_same(cat([[], boxes, []]), boxes)
     assert cat([{"a": []}, {"a": []}]) == {"a": []}
-    assert refusal(cat, [[], [np.ones(2)] * 2]).index == 1
+    assert_same(cat([[], [np.ones(2)] * 2]), [np.ones(2)] * 2)
     assert refusal(cat, [[], [np.ones(2), 1]]).index == 1
     assert refusal(cat, [[np.ones(2), 1], [np.ones(2)]]).index == 1
 
@@ -67,7 +67,9 @@ def test_a_tuple_of_names_beside_arrays_is_rows(cat, xp):
     items = [[xp.arange(2), ("a", "b")], [xp.arange(1), ("c",)]]
     assert cat(items)[1] == ["a", "b", "c"]
     assert cat([(xp.arange(3), ("a", "b"))] * 2)[1] == (["a", "a"], ["b", "b"])
-    assert cat([("a", "b")] * 2) == (["a", "a"], ["b", "b"])
+    assert "lists=" in str(refusal(cat, [("a", "b")] * 2))
+    assert cat([("a", "b")] * 2, lists="fields") == (["a", "a"], ["b", "b"])
+    assert cat([("a", "b"), ("c",)]) == ["a", "b", "c"]
 
 
 @every_way
@@ -81,7 +83,7 @@ def test_a_row_is_copied_all_the_way_down(cat):
 def test_cutting_reads_lists_the_same_way(xp):
     x, y = xp.arange(4, 3), xp.arange(4)
     assert_same(treecat.take([x, y], slice(2)), [xp.arange(2, 3), xp.arange(2)])
-    assert treecat.take((y, tuple("abcd")), [3])[1] == ["d"]
+    assert treecat.take([y, tuple("abcd")], [3])[1] == ["d"]
     assert "lists=" in str(refusal(treecat.num_rows, [y, y]))
     assert treecat.num_rows([y, y], lists="fields") == 4
     assert treecat.num_rows([y, y], lists="rows") == 2

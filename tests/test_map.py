@@ -41,15 +41,15 @@ def test_lists_may_name_a_path_of_the_data_or_of_the_outputs():
     refusal(map_batches, lambda batch: 1, data, 3, lists=lists)
 
 
-def test_the_function_s_exception_passes_through(tmp_path):
+def test_the_function_s_exception_passes_through_with_a_note():
     def step(x):
         if x[0]:
             raise StopIteration("mine")
         return x
 
-    with pytest.raises(StopIteration, match="mine"):
-        map_batches(step, np.arange(4), 2, directory=tmp_path)
-    assert not list(tmp_path.iterdir())
+    with pytest.raises(StopIteration, match="mine") as caught:
+        map_batches(step, np.arange(4), 2)
+    assert caught.value.__notes__ == ["treecat.map_batches was at batch 1, with rows 2 to 3."]
 
 
 def test_no_rows_is_an_error():

@@ -1,4 +1,5 @@
 import copy
+import pickle
 import weakref
 
 import numpy as np
@@ -51,7 +52,9 @@ def test_an_exception_from_the_iterator_passes_through():
 @pytest.mark.parametrize("rows", [2, 3_000_000])
 def test_a_failed_add_leaves_the_collector_as_it_was(xp, rows):
     collector = treecat.Collector(pad=0)
-    refusal(collector.add, {"other": [xp.arange(2)] * 2})
+    ring = {"other": xp.arange(2)}
+    ring["ring"] = ring
+    refusal(collector.add, ring)
     good = {"x": xp.arange(rows, 2), "ids": ["a"], "n": 1, "last": xp.arange(1)}
     collector.add(good)
     for x in (good["x"], xp.arange(1, 5), xp.arange(1, 2, dtype="uint8")):
@@ -75,13 +78,19 @@ def test_results_are_independent_of_each_other_and_of_later_items(xp, rows):
     assert (values_of(first[0]) == -1).all()
 
 
-def test_only_an_empty_collector_is_copied():
-    collector = copy.deepcopy(treecat.Collector(pad=0))
-    collector.add(np.ones((1, 1)))
-    collector.add(np.ones((1, 2)))
-    assert collector.result().shape == (2, 2)
+@pytest.mark.parametrize("rows", [1, 5_000_000])
+def test_a_copy_of_a_collector_goes_on_by_itself(rows):
+    holder = {"collector": treecat.Collector(pad=0)}
+    original = holder["collector"]
+    original.add((np.ones((rows, 1)), ["a"]))
+    twin = copy.deepcopy(holder)["collector"]
+    twin.add((np.full((1, 2), 2.0), ["b"]))
+    original.add((np.full((1, 1), 3.0), ["c"]))
+    assert_same(treecat.take(twin.result()[0], slice(-2, None)), np.array([[1.0, 0], [2, 2]]))
+    assert (original.result()[0][-2:].tolist(), original.result()[1]) == ([[1], [3]], ["a", "c"])
     with pytest.raises(TypeError, match="result"):
-        copy.copy(collector)
+        pickle.dumps(original)
+    assert len(pickle.loads(pickle.dumps(treecat.Collector()))) == 0
 
 
 def test_progress_shows_a_total_where_there_is_one(capsys):
@@ -90,4 +99,4 @@ def test_progress_shows_a_total_where_there_is_one(capsys):
     treecat.cat(iter([1] * 3), progress=True)
     assert "3batch" in capsys.readouterr().err
     treecat.map_batches(len, [1] * 7, 2, progress=True)
-    assert "4/4" in capsys.readouterr().err
+    assert "7/7" in capsys.readouterr().err

@@ -67,7 +67,8 @@ def test_single_columns_are_leaves_too(cat, make):
     assert type(result) is type(make(np.arange(5)))
     assert np.asarray(result).tolist() == treecat.unstack(result) == [0, 1, 2, 3, 4]
     assert treecat.take(np.arange(5), make(np.array([3]))).tolist() == [3]
-    refusal(cat, [result, make(np.ones(1))])
+    assert np.asarray(cat([result, make(np.array([0.5]))])).tolist() == [0, 1, 2, 3, 4, 0.5]
+    refusal(cat, [make(np.array([2**53 + 1])), make(np.array([0.5]))])
     assert "(5,)" in treecat.describe(result)
 
 

@@ -1,12 +1,14 @@
 """Join and cut nested containers of arrays."""
 
+from ._backends.registry import register_leaf
 from ._cut.batches import Batches, iter_batches
+from ._cut.rebatch import rebatch
 from ._cut.take import num_rows, take, unstack
 from ._errors import TreeError
-from ._join.cat import Collector, cat
-from ._join.stack import collate, stack
-from ._leaves.registry import register_leaf
-from ._map import map_batches
+from ._join.cat import cat, collate, stack
+from ._join.collector import Collector
+from ._map.call import map_batches
+from ._storage.manifest import load
 from ._tree.registered import register_node
 from ._whole import convert, describe, to_device
 
@@ -19,8 +21,10 @@ __all__ = [
     "convert",
     "describe",
     "iter_batches",
+    "load",
     "map_batches",
     "num_rows",
+    "rebatch",
     "register_leaf",
     "register_node",
     "stack",

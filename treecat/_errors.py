@@ -1,8 +1,9 @@
 """TreeError and its wording."""
 
+import operator
 import reprlib
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Self
+from typing import Any, Self
 
 Path = tuple[Hashable, ...]
 
@@ -46,7 +47,7 @@ class Fault(Exception):
     """A TreeError in the making: callers add the place, and the entry point the task.
 
     `problem` continues a sentence about an item ("has shape (4, 12)"). `unlike` is what item
-    number `other` has in its place.
+    number `other` has in its place. In `remedy`, `<path>` stands for the place, as an option's key.
     """
 
     def __init__(self, problem: str, remedy: str = "", unlike: str = "", other: int = 0) -> None:
@@ -73,8 +74,12 @@ class Fault(Exception):
         subject = "it" if index is None else f"{noun} {index}"
         contrast = f" but {noun} {other} {self.unlike}" if self.unlike else ""
         place = root + as_typed(self.path)
-        message = f"cannot {task} {place}: {subject} {self.problem}{contrast}. {self.remedy}"
+        remedy = self.remedy.replace("<path>", _as_key(self.path))
+        message = f"cannot {task} {place}: {subject} {self.problem}{contrast}. {remedy}"
         return TreeError(message.rstrip(), self.path, index)
+
+
+OR_WHOLE = "To keep each item's value as it is, pass whole=[<path>]."
 
 
 def as_typed(path: Path) -> str:
@@ -83,6 +88,23 @@ def as_typed(path: Path) -> str:
     if len(steps) > _SHOWN_STEPS:
         steps[_SHOWN_STEPS - 2 : -2] = ["..."]
     return "".join(steps)
+
+
+def _as_key(path: Path) -> str:
+    """A path as one would write it in an option."""
+    if len(path) == 1 and not isinstance(path[0], (str, tuple)):
+        return brief(path[0])
+    words = [str(step) if isinstance(step, (str, int)) else "" for step in path]
+    if path and all(word.replace("_", "a").isalnum() for word in words):
+        return brief(".".join(words)).replace("'", '"')
+    return brief(tuple(str(step) if isinstance(step, Attribute) else step for step in path))
+
+
+def summary_of_paths(paths: Sequence[Path]) -> str:
+    shown = ", ".join(
+        as_typed(path) or "the root" for path in list(dict.fromkeys(paths))[:_SHOWN_KEYS]
+    )
+    return (shown or "none") + ", ..." * (len(paths) > _SHOWN_KEYS)
 
 
 def listing(keys: Iterable[object]) -> str:
@@ -97,7 +119,22 @@ def other_keys(found: Iterable[Hashable], expected: Iterable[Hashable], noun: st
     found, expected = dict.fromkeys(found), dict.fromkeys(expected)
     extra = listing(key for key in found if key not in expected)
     missing = listing(key for key in expected if key not in found)
-    remedy = f"Give every item the same {noun}s."
+    remedy = f"Give every item the same {noun}s. {OR_WHOLE}"
     if extra:
         return Fault(f"has the {noun} {extra}", remedy, f"has {missing or 'not'}")
     return Fault(f"lacks the {noun} {missing}", remedy, "has it")
+
+
+def integer(name: str, value: Any, least: int | None = None) -> int:
+    """An argument that must be an integer."""
+    if type(value) is not int:
+        if (
+            isinstance(value, bool)
+            or getattr(value, "ndim", False)
+            or not hasattr(value, "__index__")
+        ):
+            raise TypeError(f"{name} must be an integer, not {type(value).__name__}.")
+        value = operator.index(value)
+    if least is not None and value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}.")
+    return int(value)

@@ -2,49 +2,73 @@
 
 from typing import Any, Literal, TypeVar
 
+import numpy as np
+
+from ._array import ArrayBackend
+from ._backend import Backend
+from ._backends.registry import backend_for, conversion_target, is_convertible
+from ._dtypes import dtype_name, is_floating
 from ._errors import Fault, as_typed, brief
-from ._leaves.array import ArrayKind
-from ._leaves.encodings import ENCODINGS
-from ._leaves.kind import Kind
-from ._leaves.registry import array_kind, convert_array
-from ._tree.flat import Flat
-from ._tree.lists import DescribingRule
-from ._tree.walk import map_leaves, move_tree
+from ._tree.leaves import convert_leaf, map_leaves, move_tree
+from ._tree.lookahead import schema_to_show
+from ._tree.options import Lists, Paths, options_for
 
 T = TypeVar("T")
 
-_LIBRARIES = ("numpy", "torch", "jax")
 _HEADINGS = ("path", "library", "dtype", "shape", "device", "size")
 
 
-def convert(tree: Any, library: Literal["numpy", "torch", "jax"]) -> Any:
-    """The tree with every array in one library. Other leaves stay as they are.
+def convert(tree: Any, library: Literal["numpy", "torch", "jax"], *, floats: Any = None) -> Any:
+    """The tree with every array of numbers in one library. Other leaves stay as they are.
 
     NumPy and torch share memory where they can, and NumPy gets a read-only view of a JAX array.
     Between JAX and anything that can be written to, there is a copy.
+
+    Args:
+        tree: Any tree.
+        library: "numpy", "torch" or "jax".
+        floats: A dtype, such as "float32", to which all floating arrays are rounded.
 
     Raises:
         TreeError: If a value would change, or a gradient or a mask be lost.
 
     Examples:
-        >>> treecat.convert({"x": np.arange(3), "name": "a"}, "torch")
-        {'x': tensor([0, 1, 2]), 'name': 'a'}
+        >>> treecat.convert({"x": np.array([0.1]), "name": "a"}, "torch", floats="float32")
+        {'x': tensor([0.1000]), 'name': 'a'}
     """
-    if library not in _LIBRARIES:
-        raise ValueError(f"library must be 'numpy', 'torch' or 'jax', not {brief(library)}.")
-    target = array_kind(library)
+    target = conversion_target("library", library)
+    name = floats and (floats.__name__ if isinstance(floats, type) else dtype_name(floats))
+    if floats is not None and not (
+        is_floating(name) and target.dtype_named(name, None) is not None
+    ):
+        raise ValueError(
+            f"floats must be a floating dtype that {library} has, not {brief(floats)}."
+        )
 
-    def change(kind: Kind, leaf: Any) -> Any:
-        if isinstance(kind, ArrayKind):
-            return convert_array(leaf, kind, target)
-        if kind.library == "tensordict" and library != "torch":
-            raise Fault("is a TensorDict, which holds only tensors", "Call to_dict() on it first.")
-        return leaf
+    def change(backend: Backend, leaf: Any) -> Any:
+        if not (name and is_convertible(backend, leaf) and is_floating(dtype_name(leaf.dtype))):
+            return convert_leaf(backend, leaf, target)
+        if target.dtype_named(dtype_name(leaf.dtype), None) is None:  # float64, for JAX
+            leaf = _rounded(backend.to_numpy(leaf), "float32")
+        return _rounded(convert_leaf(backend_for(type(leaf)), leaf, target), name)  # type: ignore[arg-type]
 
     try:
         return map_leaves(change, tree)
     except Fault as fault:
         raise fault.explain("convert", "tree") from None
+
+
+def _rounded(array: Any, name: str) -> Any:
+    backend = backend_for(type(array))
+    assert isinstance(backend, ArrayBackend)
+    if dtype_name(array.dtype) == name:
+        return array
+    with np.errstate(over="ignore"):
+        rounded = backend.astype(array, backend.dtype_named(name, array))
+    xp = backend.namespace(array)
+    if not backend.is_traced(array) and xp.any(xp.isinf(rounded) & ~xp.isinf(array)):
+        raise Fault(f"has values that are too large for {name}", "Scale or clip them first.")
+    return rounded
 
 
 def to_device(tree: T, device: Any) -> T:
@@ -62,7 +86,7 @@ def to_device(tree: T, device: Any) -> T:
         raise fault.explain("move", "tree") from None
 
 
-def describe(tree: Any) -> str:
+def describe(tree: Any, *, lists: Lists = None, whole: Paths = None) -> str:
     """A table with a line for each leaf. It reads no values and copies nothing.
 
     Examples:
@@ -74,19 +98,20 @@ def describe(tree: Any) -> str:
     """
     lines = [_HEADINGS]
     try:
-        flat = Flat(tree, DescribingRule())
+        schema, leaves = schema_to_show(tree, options_for(0, lists, whole))
     except Fault as fault:
         raise fault.explain("describe", "tree") from None
-    for path, kind, leaf in zip(flat.structure.paths(), flat.kinds, flat.leaves, strict=True):
-        if kind is not ENCODINGS:
-            lines.append((as_typed(path) or "(root)", kind.library, *_cells(kind, leaf)))
+    for path, backend, leaf in zip(schema.paths(), schema.backends, leaves, strict=True):
+        cells = _cells(backend, leaf)
+        if cells[0]:
+            lines.append((as_typed(path) or "(root)", backend.library, *cells))
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
-def _cells(kind: Kind, leaf: Any) -> tuple[str, str, str, str]:
+def _cells(backend: Backend, leaf: Any) -> tuple[str, str, str, str]:
     try:
-        dtype, shape, device, nbytes = kind.summary(leaf)
+        _, dtype, shape, device, nbytes = backend.summary(leaf)
     except Fault:  # what cannot be cut can still be named
         return type(leaf).__name__, "?", "", ""
     return dtype, "" if shape is None else str(shape), device, _size(nbytes)

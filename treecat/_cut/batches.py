@@ -1,72 +1,143 @@
 """`iter_batches`."""
 
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import closing
-from itertools import chain
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
-from .._tree.lists import Lists, list_rule
-from .._tree.walk import leaves_in
-from .order import choose_order
-from .plan import Plan, whole_number
-from .progress import Progress
+import numpy as np
+
+from .._backend import RowNumbers
+from .._backends.registry import backend_named, conversion_target, holds_tensors
+from .._errors import Fault, integer, summary_of_paths
+from .._tree.options import Dim, Lists, Paths, Sides, options_for
+from .cutter import Cutter
+from .epoch import fixed
+from .index import as_array
+from .measure import Data
+from .pad import longest_entries
+from .resume import Pass, ResumeState
+from .schedule import Schedule
 
 T = TypeVar("T")
 
 
-# No method: a pass that knew its Batches would form a cycle, and its thread would outlive the loop.
-def _one_pass(plan: Plan, progress: Progress) -> Generator[Any, None, None]:
-    data, is_counted = plan.measure(), progress.is_counted
-    current = progress.begin(data.rows)
-    order, start = current.draw.rows, current.position or 0
-    stop = data.rows if order is None else len(order)
-    stop -= (stop - start) % plan.size if plan.drop_last and start < stop else 0
-    if start < stop:
-        ends = chain(range(start + plan.size, stop, plan.size), [None if is_counted else stop])
-        with closing(plan.cut(data, order, start, stop)) as batches:
-            for current.position, batch in zip(ends, batches):
-                yield batch
-    current.position = None
+class _Loop(Iterator[Any]):
+    """One loop over the batches. After an error, `next` tries the same batch again.
+
+    It does not know its Batches: in a cycle, its thread would outlive the loop.
+    """
+
+    def __init__(self, cutter: Cutter, state: ResumeState) -> None:
+        self._cutter, self._state = cutter, state
+        self._pass: Pass | None = None
+        self._batches: Generator[Any, None, None] | None = None
+        self.is_over = False
+
+    def __next__(self) -> Any:
+        try:
+            batch = next(self._batches or self._start())
+        except StopIteration:
+            self.close()
+            raise
+        except BaseException:
+            self._batches = None
+            raise
+        self._pass.handed_out += 1  # type: ignore[union-attr]
+        return batch
+
+    def _start(self) -> Generator[Any, None, None]:
+        if self.is_over:
+            raise StopIteration
+        if self._pass is None:
+            self._data = self._cutter.measure()
+            self._pass = self._state.begin(self._data.rows)
+        epoch = self._pass.epoch
+        self._batches = self._cutter.batches(
+            self._data, epoch.part(self._pass.handed_out, epoch.batch_count)
+        )
+        return self._batches
+
+    def close(self) -> None:
+        self._batches, self.is_over = None, True
+        if self._pass is not None:
+            self._state.leave(self._pass)
+            self._pass = None
+
+    __del__ = close
+
+
+class _TrainerHook:
+    """Lightning calls `loader.batch_sampler.sampler.set_epoch` as each epoch begins."""
+
+    def __init__(self, cutter: Cutter, state: ResumeState, inner: Any) -> None:
+        self._cutter, self._state, self._inner = cutter, state, inner
+
+    @property
+    def sampler(self) -> "_TrainerHook":
+        return self
+
+    def set_epoch(self, number: int) -> None:
+        self._state.set_epoch(number, self._cutter.measure().rows)
+        if hasattr(self._inner, "set_epoch"):
+            self._inner.set_epoch(number)
 
 
 class Batches(Generic[T]):
     """What `iter_batches` returns. Each `for` loop over it is a new pass, and `len()` counts one.
 
     Attributes:
-        batch_size: The rows in a full batch.
+        batch_size: The rows in a full batch, or None if none was given.
         sampler: The sampler, if one was given.
     """
 
     __module__ = "treecat"
 
-    def __init__(self, plan: Plan, progress: Progress, sampler: Any) -> None:
-        self.batch_size = plan.size
-        if sampler is not None:  # Lightning takes these two for signs of a shuffled order
-            self.sampler, self.batch_sampler = sampler, None
-        self._plan = plan
-        self._progress = progress
-        self._begun: Any = None  # the pass that `next(batches)` is in
+    def __init__(self, cutter: Cutter, schedule: Schedule) -> None:
+        self.batch_size = schedule.size
+        self._cutter, self._schedule = cutter, schedule
+        self._state = ResumeState(schedule)
+        self._begun: _Loop | None = None  # the loop that `next(batches)` is in
+        given = schedule.sampler and schedule.sampler.given
+        if schedule.order_name == "sampler":
+            self.sampler, given = given, None
+        self.batch_sampler = _TrainerHook(cutter, self._state, getattr(given, "sampler", given))
 
     def __len__(self) -> int:
-        self._progress.is_counted = True
-        rows, size = self._progress.order.length(self._plan.measure().rows), self._plan.size
-        return rows // size if self._plan.drop_last else -(-rows // size)
+        return self._schedule.batch_count(self._cutter.measure().rows)
 
     def __iter__(self) -> Iterator[T]:
         begun, self._begun = self._begun, None
-        if begun is not None and begun.gi_suspended:
-            return begun  # type: ignore[no-any-return]
-        self._progress.is_counted = False
-        return _one_pass(self._plan, self._progress)
+        return _Loop(self._cutter, self._state) if begun is None or begun.is_over else begun
 
     def __next__(self) -> T:
         """As on a generator: a loop that follows goes on from here."""
         if self._begun is None:
-            self._begun = iter(self)
+            self._begun = _Loop(self._cutter, self._state)
         return next(self._begun)  # type: ignore[no-any-return]
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_begun": None}
+
+    def __repr__(self) -> str:
+        schedule = self._schedule
+        try:
+            data = self._cutter.measure()
+        except ValueError:
+            return "<treecat.Batches of data that can no longer be cut>"
+        settings = {
+            "batch_size": schedule.size,
+            "max_tokens": schedule.max_tokens,
+            "drop_last": schedule.drop_last,
+            "shard": schedule.shard,
+        }
+        is_shuffled = schedule.sampler is None and schedule.order_name != "unshuffled"
+        words = [f"{name}={value}" for name, value in settings.items() if value]
+        words.append(
+            schedule.name.replace(schedule.order_name, "shuffled") if is_shuffled else schedule.name
+        )
+        has_len = schedule.sampler is None or hasattr(schedule.sampler.given, "__len__")
+        count = f"{len(self)} batches" if has_len else "batches"
+        paths = summary_of_paths(data.schema.paths())
+        return f"<treecat.Batches: {count} of {data.rows} rows with {paths}; {', '.join(words)}>"
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch handed out, as a small dict of text and numbers.
@@ -80,30 +151,40 @@ class Batches(Generic[T]):
             >>> np.array_equal(list(resumed), list(running))
             True
         """
-        return self._progress.save(self._plan.measure().rows)
+        return self._state.save(self._cutter.measure().rows)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next pass the rest of the saved one, and later passes those that followed it.
+        """Makes the next pass the rest of the saved one.
+
+        With `seed` or `generator`, later passes are those that would have followed.
 
         Raises:
             ValueError: If the state is for another number of rows or another kind of order.
         """
-        self._progress.load(state, self._plan.measure().rows)
+        self._state.load(state, self._cutter.measure().rows)
         self._begun = None
 
 
 def iter_batches(
     tree: T,
-    batch_size: int,
+    batch_size: int | None = None,
     *,
     shuffle: bool = False,
     seed: int | None = None,
     generator: Any = None,
     sampler: Iterable[Any] | None = None,
+    batch_sampler: Iterable[Any] | None = None,
+    lengths: Any = None,
+    max_tokens: int | None = None,
     drop_last: bool = False,
+    shard: tuple[int, int] | bool | None = None,
     copy: bool = True,
-    dim: int = 0,
+    dim: Dim = 0,
     lists: Lists = None,
+    whole: Paths = None,
+    pad: Any = None,
+    pad_side: Sides = "right",
+    to: Literal["numpy", "torch", "jax"] | None = None,
     device: Any = None,
     prefetch: int = 0,
 ) -> Batches[T]:
@@ -113,16 +194,25 @@ def iter_batches(
 
     Args:
         tree: The data. All its leaves must have the same number of rows.
-        batch_size: The rows in each batch but the last.
+        batch_size: The rows in each batch but the last. With `max_tokens`, the most in any.
         shuffle: Whether each pass has a new random order. Without `seed` or `generator`,
             `torch.manual_seed` governs a tree that holds a tensor, and `np.random.seed` any other.
         seed: Gives the same orders on every backend.
         generator: A NumPy or torch generator to draw orders from.
         sampler: Row numbers, read anew on each pass.
+        batch_sampler: A list of row numbers for each batch, read anew on each pass.
+        lengths: A number for each row. Rows of like length share a batch.
+        max_tokens: The limit on a batch's rows × its longest. Without `lengths`, a row is as long
+            as its longest ragged entry.
         drop_last: Whether to leave out a short last batch.
+        shard: `(rank, world)`, or True for the process group's: this process's share of each pass.
         copy: False gives unshuffled batches as views.
-        dim: The axis along which arrays have their rows.
+        dim: The axis along which arrays have their rows, or a dict by path.
         lists: "rows" or "fields" to say how lists are read, or a dict by path.
+        whole: Paths whose values have no rows, and are passed on as they are.
+        pad: The value that fills ragged rows up to their batch's longest, or a dict by path.
+        pad_side: "right" or "left", or a dict by path.
+        to: The library to which each batch's arrays are converted.
         device: Where each batch is moved.
         prefetch: How many batches a background thread prepares ahead.
 
@@ -137,10 +227,54 @@ def iter_batches(
         (2, 3) ['c', 'd']
         (1, 3) ['e']
     """
-    size, depth = whole_number("batch_size", batch_size, 1), whole_number("prefetch", prefetch, 0)
-    plan = Plan(tree, list_rule(lists, dim), size, drop_last, copy, device, depth)
-    data = plan.measure()
-    libraries = (kind.library for kind, _ in leaves_in(data.leaves))
-    has_tensor = shuffle and seed is None and not {"torch", "tensordict"}.isdisjoint(libraries)
-    order = choose_order(shuffle, seed, generator, sampler, data.rows, has_tensor)
-    return Batches(plan, Progress(order), sampler)
+    if batch_size is None and max_tokens is None and batch_sampler is None:
+        raise TypeError("iter_batches needs batch_size, max_tokens= or batch_sampler=.")
+    size = None if batch_size is None else integer("batch_size", batch_size, 1)
+    budget = None if max_tokens is None else integer("max_tokens", max_tokens, 1)
+    if to is not None:
+        conversion_target("to", to)
+    options = options_for(dim, lists, whole, pad, pad_side)
+    cutter = Cutter(tree, options, copy, to, device, integer("prefetch", prefetch, 0))
+    data = cutter.measure()
+    try:
+        data = cutter.pack(data) if options.pad.is_given else data
+        _require_paths_used(cutter, data)
+        _require_something_to_move(cutter, data)
+        if lengths is not None or budget is not None:
+            lengths = longest_entries(data) if lengths is None else _checked(lengths, data.rows)
+    except Fault as fault:
+        raise fault.explain("cut", "tree") from None
+    schedule = Schedule(data.rows, size, bool(drop_last), lengths, budget)
+    schedule.set_shard(shard)
+    is_global = shuffle and seed is None and generator is None
+    has_tensor = is_global and any(map(holds_tensors, cutter.backends_of(data)))
+    library = "torch" if has_tensor else "numpy"
+    schedule.set_order(shuffle, seed, generator, sampler, batch_sampler, library)
+    return Batches(cutter, schedule)
+
+
+def _require_paths_used(cutter: Cutter, data: Data) -> None:
+    if cutter.options.pad.varies and any(backend.gives_trees for backend in data.schema.backends):
+        next(cutter.batches(data, fixed(None, 0, min(data.rows, 1), 1)), None)  # it shows the paths
+    data.schema.require_paths_used(cutter.options)
+
+
+def _require_something_to_move(cutter: Cutter, data: Data) -> None:
+    if cutter.device is not None and not str(cutter.device).startswith("cpu"):
+        backends = [backend_named(cutter.to)] if cutter.to else cutter.backends_of(data)
+        if not any(backend.has_devices for backend in backends):
+            raise Fault(
+                f"has nothing that device={cutter.device!s:.60} could move",
+                'Pass to="torch" or to="jax" as well.',
+            )
+
+
+def _checked(lengths: Any, rows: int) -> RowNumbers:
+    array = as_array(lengths, "lengths", kinds="iuf")
+    if array.shape != (rows,):
+        raise ValueError(
+            f"lengths must have a number for each of the {rows} rows, not shape {array.shape}."
+        )
+    if not ((array >= 0) & (array < 2**62)).all():
+        raise ValueError("lengths must be finite, and not negative.")
+    return array.astype(np.float64 if array.dtype.kind == "f" else np.int64)  # type: ignore[no-any-return]

@@ -5,26 +5,24 @@ from typing import Any
 
 import numpy as np
 
+from .._array import ArrayBackend
+from .._backend import RowNumbers
+from .._backends.registry import backend_for, noun
 from .._errors import Fault
-from .._leaves.array import ArrayKind
-from .._leaves.kind import RowNumbers
-from .._leaves.numpy import is_masked
-from .._leaves.registry import kind_of_type
-from .._tree.node import noun
 
 _BOOLS = frozenset({bool, np.bool_})
 
 
-def as_array(index: Any, name: str) -> Any:
-    """An array of integers or booleans, which may be a view."""
+def as_array(index: Any, name: str, kinds: str = "biu") -> Any:
+    """An array of one of these kinds of dtype, which may be a view."""
     if type(index) is np.ndarray:
         array = index
-    elif isinstance(kind := kind_of_type(type(index)), ArrayKind):
+    elif isinstance(backend := backend_for(type(index)), ArrayBackend):
         try:
-            array = kind.to_numpy(index)
+            array = backend.to_numpy(index)
         except Fault as fault:
             raise TypeError(f"The {name} {fault.problem}.") from None
-        if is_masked(array) and np.ma.is_masked(array):
+        if np.any(getattr(array, "mask", False)):
             raise TypeError(f"The {name} has masked entries. Call .filled() on it first.")
     elif isinstance(index, range):
         array = np.arange(index.start, index.stop, index.step)
@@ -32,13 +30,16 @@ def as_array(index: Any, name: str) -> Any:
         array = _from_sequence(index, name)
     else:
         array = np.asarray(index)
-    if array.size and array.dtype.kind not in "biu":
+    if array.size and array.dtype.kind not in kinds:
         found = f"dtype {array.dtype}" if array.ndim else noun(index)
-        raise TypeError(f"The {name} must hold integers, not {found}.")
+        raise TypeError(
+            f"The {name} must hold {'numbers' if 'f' in kinds else 'integers'}, not {found}."
+        )
     return np.asarray(array)
 
 
 def _from_sequence(index: Sequence[Any], name: str) -> Any:
+    index = index if type(index) in (list, tuple) else list(index)
     types = set(map(type, index))
     if types == {int}:
         try:

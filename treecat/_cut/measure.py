@@ -1,53 +1,139 @@
-"""A tree whose leaves have been found to agree on a number of rows."""
+"""Reads a tree for cutting: its schema, and the number of rows on which its leaves agree."""
 
-import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from .._errors import Fault, as_typed
-from .._leaves.kind import Kind
-from .._tree.flat import Flat
-from .._tree.lists import ListRule
-from .._tree.rows import ROWS
+from .._backend import Backend, LeafOptions
+from .._backends.python import ROWS, SCALAR, may_have_rows
+from .._errors import Fault, Path, as_typed
+from .._tree import lists
+from .._tree.options import Options
+from .._tree.schema import Decision, Schema, Unread, flatten, is_tuple_of_scalars
 
 
-class Measured(Flat):
-    __slots__ = ("lengths", "rows")
+class Data(NamedTuple):
+    schema: Schema
+    leaves: list[Any]
+    lengths: list[int | None]  # None for a leaf that is passed on
+    rows: int
 
-    def __init__(self, tree: Any, rule: ListRule) -> None:
-        dim = operator.index(rule.dim)
-        super().__init__(tree, rule)
-        self.require_lists_matched()
-        self.lengths: list[int | None] = []
-        rows = None
-        try:
-            for kind, leaf in zip(self.kinds, self.leaves):
-                length = kind.length(leaf, dim)
-                if rows is None:
-                    rows = length
-                elif length is not None and length != rows:
-                    raise self._disagreement(kind, length, rows)
-                self.lengths.append(length)
-        except Fault as fault:
-            raise self.locate(fault, len(self.lengths)) from None
-        if rows is None:
-            raise Fault("has nothing with rows", "Give it an array, a list or a table to cut.")
-        self.rows = rows
 
-    def _disagreement(self, kind: Kind, length: int, rows: int) -> Fault:
-        first = self.lengths.index(rows)
-        remedy = "Give every leaf the same number of rows."
-        if ROWS in (kind, self.kinds[first]):
-            remedy += ' If a list is not rows, pass lists={its path: "fields"}.'
-        place = "tree" + as_typed(self.structure.paths()[first])
-        return Fault(f"has {length} rows but {place} has {rows}", remedy)
+def measure(tree: Any, options: Options, prefers_rows: bool = False) -> Data:
+    """`prefers_rows` reads an unclear list as rows, for a caller that would notice a mistake."""
+    decisions: dict[Path, Decision] = {}
+    while True:
+        schema, leaves = flatten(tree, options, "cut", decisions)
+        lengths = schema.map(_length, schema.backends, leaves, schema.options)
+        if not schema.unread or _decide(schema, leaves, lengths, options, prefers_rows, decisions):
+            break
+    rows = common_length(schema, lengths, "tree")
+    if schema.has_lists and options.dim.is_given:
+        _refuse_square_lists(schema, leaves, options)
+    return Data(schema, leaves, lengths, rows)
 
-    def each(self, cut: Callable[[Kind, Any], Any], passed_on: Callable[[Kind, Any], Any]) -> Any:
-        """`cut(kind, leaf)` for each leaf with rows, and `passed_on(kind, leaf)` for the others."""
-        results: list[Any] = []
-        try:
-            for kind, leaf, length in zip(self.kinds, self.leaves, self.lengths):
-                results.append(passed_on(kind, leaf) if length is None else cut(kind, leaf))
-        except Fault as fault:
-            raise self.locate(fault, len(results)) from None
-        return results
+
+def _length(backend: Backend, leaf: Any, options: LeafOptions) -> int | None:
+    if backend is SCALAR and may_have_rows(leaf):
+        raise Fault(
+            f"is a {type(leaf).__name__}, which may have rows, and treecat cannot cut it",
+            "Make it a list, teach treecat with register_leaf, or pass it on with whole=[<path>].",
+        )
+    return backend.length(leaf, options.axis)
+
+
+def common_length(schema: Schema, lengths: Sequence[int | None], root: str) -> int:
+    found = set(lengths)
+    found.discard(None)
+    if not found:
+        raise Fault("has nothing with rows", "Give it an array, a list or a table to cut.")
+    if len(found) == 1:
+        return found.pop()  # type: ignore[return-value]
+    first, *others = (at for at, length in enumerate(lengths) if length is not None)
+    other = next(at for at in others if lengths[at] != lengths[first])
+    remedy = "Give every leaf the same number of rows, or pass one on with whole=[its path]."
+    if ROWS in (schema.backends[other], schema.backends[first]):
+        remedy += ' If a list is not rows, pass lists={its path: "fields"}.'
+    problem = f"has {lengths[other]} rows but {root}{as_typed(schema.paths()[first])} has"
+    raise schema.locate(Fault(f"{problem} {lengths[first]}", remedy), other)
+
+
+def _refuse_square_lists(schema: Schema, leaves: Sequence[Any], options: Options) -> None:
+    for path, backend, leaf in zip(schema.paths(), schema.backends, leaves):
+        if backend is ROWS and options.dim.at(path) and len(leaf) > 1:
+            if all(type(row) is list and len(row) == len(leaf) for row in leaf):
+                raise Fault(
+                    f"is a list of {len(leaf)} lists of {len(leaf)}, so either could be the rows",
+                    "A list is cut by its own entries. If that is right, pass dim={<path>: 0} "
+                    "beside the other dims. If not, make it an array.",
+                ).under(path)
+
+
+def _decide(
+    schema: Schema,
+    leaves: Sequence[Any],
+    lengths: Sequence[int | None],
+    options: Options,
+    prefers_rows: bool,
+    decisions: dict[Path, Decision],
+) -> bool:
+    """Adds to `decisions`, and says whether all are rows, so that the schema stands."""
+    unread = {entry.position: entry for entry in schema.unread}
+    known = {n for at, n in enumerate(lengths) if n is not None and at not in unread}
+    tuples = [entry for entry in schema.unread if type(leaves[entry.position]) is tuple]
+    pending = [entry for entry in schema.unread if type(leaves[entry.position]) is not tuple]
+    # If all agree on many rows, the start of a list tells enough: `take` must not read it all.
+    sizes = known | {len(leaves[entry.position]) for entry in pending}
+    searched = lists.SHORT + 1 if len(sizes) == 1 else lists.SEARCHED
+    with_arrays = []
+    for entry in pending:
+        if lists.holds_arrays(leaves[entry.position], searched):
+            with_arrays.append(entry)
+        else:
+            decisions[entry.path] = lists.ROWS_DECISION
+            known |= {len(leaves[entry.position])} - {0}
+    while with_arrays:
+        count = next(iter(known)) if len(known) == 1 else None
+        found = {e: _list_decision(e, leaves[e.position], count, options) for e in with_arrays}
+        if not any(found.values()):
+            entry = with_arrays[0]
+            if not prefers_rows:
+                raise lists.ambiguous(leaves[entry.position], is_cutting=True).under(entry.path)
+            found = {entry: lists.ROWS_DECISION}
+        decisions |= {entry.path: decision for entry, decision in found.items() if decision}
+        if lists.FIELDS_DECISION in found.values():
+            return False
+        known |= {len(leaves[entry.position]) for entry, decision in found.items() if decision}
+        with_arrays = [entry for entry in with_arrays if entry.path not in decisions]
+    known = known or {n for e in tuples if (n := len(leaves[e.position])) > lists.SHORT}
+    found = {e: _tuple_decision(e, leaves[e.position], known, schema, options) for e in tuples}
+    if lists.FIELDS_DECISION in found.values():  # they may hold more tuples, so these come first
+        decisions |= {e.path: d for e, d in found.items() if d == lists.FIELDS_DECISION}
+        return False
+    for entry, decision in found.items():
+        if decision is None:
+            raise lists.ambiguous(leaves[entry.position], is_cutting=True).under(entry.path)
+    return True
+
+
+def _list_decision(
+    entry: Unread, entries: Sequence[Any], count: int | None, options: Options
+) -> Decision | None:
+    if len(entries) > lists.SHORT and count in (None, len(entries)):
+        # One array of another length settles it, without a look at all the others.
+        each = (lists.sighting([one], count, options, entry.path) for one in entries)
+        if count is None or any(one.lengths - {count} for one in each):
+            return lists.ROWS_DECISION
+    return lists.list_to_cut(lists.sighting(entries, count, options, entry.path))
+
+
+def _tuple_decision(
+    entry: Unread, entries: Sequence[Any], known: set[int], schema: Schema, options: Options
+) -> Decision | None:
+    own = lists.tuple_to_cut(entries, known, entry.is_in_list)
+    declared = options.lists.at(entry.path)
+    if not declared or not is_tuple_of_scalars(entries):
+        return own
+    count = next(iter(known)) if len(known) == 1 else None
+    if schema.has_lists and (not known or lists.contradicts_count(declared, entries, count)):
+        return own if entry.is_in_list or declared == "rows" or not known else None
+    return own if entry.is_in_list and schema.has_lists else Decision(declared)

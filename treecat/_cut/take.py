@@ -1,22 +1,33 @@
 """`take`, `unstack` and `num_rows`."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from itertools import repeat
 from typing import Any, TypeVar
 
+from .._array import ArrayBackend
+from .._backend import Backend, LeafOptions
+from .._backends.compiling import is_compiling
+from .._backends.python import ROWS, WHOLE
+from .._backends.registry import backend_for, noun
 from .._errors import Fault
-from .._leaves.array import ArrayKind
-from .._leaves.compiling import is_compiling
-from .._leaves.kind import Kind, Selection
-from .._leaves.registry import kind_of_type
-from .._tree.lists import Lists, list_rule
+from .._tree.leaves import copy_leaf, copy_values
+from .._tree.options import Dim, Lists, Paths, options_for
 from .index import as_array, require_in_range, row_numbers
-from .measure import Measured
+from .measure import Data, measure
 
 T = TypeVar("T")
 
+_ALL = slice(None)
 
-def num_rows(tree: Any, dim: int = 0, *, lists: Lists = None) -> int:
+
+def _measure(tree: Any, dim: Dim, lists: Lists, whole: Paths) -> Data:
+    options = options_for(dim, lists, whole)
+    data = measure(tree, options)
+    data.schema.require_paths_used(options)
+    return data
+
+
+def num_rows(tree: Any, dim: Dim = 0, *, lists: Lists = None, whole: Paths = None) -> int:
     """The number of rows that all the leaves have. It is a TreeError if they disagree.
 
     Examples:
@@ -24,12 +35,12 @@ def num_rows(tree: Any, dim: int = 0, *, lists: Lists = None) -> int:
         3
     """
     try:
-        return Measured(tree, list_rule(lists, dim)).rows
+        return _measure(tree, dim, lists, whole).rows
     except Fault as fault:
         raise fault.explain("count the rows of", "tree") from None
 
 
-def take(tree: T, index: Any, dim: int = 0, *, lists: Lists = None) -> T:
+def take(tree: T, index: Any, dim: Dim = 0, *, lists: Lists = None, whole: Paths = None) -> T:
     """The same rows of every leaf. Leaves without rows are passed on.
 
     Args:
@@ -37,8 +48,9 @@ def take(tree: T, index: Any, dim: int = 0, *, lists: Lists = None) -> T:
         index: An int (drops the axis) or a slice, which give views where the library has them.
             Or integers or a boolean mask, in a list or any library's array, which give a copy.
             Negative numbers count from the end.
-        dim: The axis along which arrays have their rows.
+        dim: The axis along which arrays have their rows, or a dict by path.
         lists: "rows" or "fields" to say how lists are read, or a dict by path.
+        whole: Paths whose values have no rows, and are passed on as they are.
 
     Raises:
         IndexError: If a row is out of range.
@@ -49,51 +61,115 @@ def take(tree: T, index: Any, dim: int = 0, *, lists: Lists = None) -> T:
         {'score': array([0.9, 0.7]), 'name': ['a', 'c']}
     """
     try:
-        data = Measured(tree, list_rule(lists, dim))
-        leaves = data.each(_cutter(index, data.rows, dim), _whole)
-        return data.structure.build(leaves)  # type: ignore[no-any-return]
+        data = _measure(tree, dim, lists, whole)
+        schema = data.schema
+        if type(index) is not int and type(index) is not slice and _is_traced(index):
+            cut = _take_traced
+        else:
+            index = _checked(index, data)
+            cut = _view if isinstance(index, (int, slice)) else _copy
+        by_leaf = (
+            schema.backends,
+            data.leaves,
+            schema.options,
+            data.lengths,
+            [index] * len(data.leaves),
+        )
+        return schema.structure.build(schema.map(cut, *by_leaf))  # type: ignore[no-any-return]
     except Fault as fault:
         raise fault.explain("cut", "tree") from None
 
 
-def _whole(kind: Kind, leaf: Any) -> Any:
-    return kind.whole(leaf)
+def _is_traced(index: Any) -> bool:
+    """Whether its values are unknown to Python, as inside a compiled function."""
+    backend = backend_for(type(index))
+    return is_compiling() or (isinstance(backend, ArrayBackend) and backend.is_traced(index))
 
 
-def _cutter(index: Any, rows: int, dim: int) -> Callable[[Kind, Any], Any]:
+def _checked(index: Any, data: Data) -> Any:
+    """An int or a slice that is not negative, or an array of such row numbers."""
+    rows = data.rows
     if type(index) is int:
         require_in_range(index, rows)
-        return lambda kind, leaf: kind.row(leaf, index % rows, dim)
+        return index % rows
     if isinstance(index, slice):
         start, stop, step = index.indices(rows)
         is_empty = stop <= start if step > 0 else stop >= start
-        part = slice(0, 0) if is_empty else slice(start, None if stop < 0 else stop, step)
-        return lambda kind, leaf: kind.take(leaf, part, dim)
-    source = kind_of_type(type(index))
-    if is_compiling() or (isinstance(source, ArrayKind) and source.is_traced(index)):
-        return lambda kind, leaf: kind.take_traced(leaf, index, dim)
+        return slice(0, 0) if is_empty else slice(start, None if stop < 0 else stop, step)
     array = as_array(index, "index")
     if array.ndim == 0:
         if array.dtype.kind == "b":
             raise TypeError("The index is a single boolean. A mask has one for each row.")
-        return _cutter(int(array), rows, dim)
-    selection = Selection(row_numbers(array, rows, "index"))
-    return lambda kind, leaf: kind.take(leaf, selection.beside(kind, leaf), dim)
+        return _checked(int(array), data)
+    numbers = row_numbers(array, rows, "index")
+    if array.dtype.kind == "b":
+        _require_same_labels(index, data)
+    return numbers
 
 
-def unstack(tree: Any, dim: int = 0, *, lists: Lists = None) -> list[Any]:
+def _require_same_labels(mask: Any, data: Data) -> None:
+    """pandas would align a mask by its labels, and treecat goes by position."""
+    source = backend_for(type(mask))
+    labels = source and source.traits(mask, LeafOptions()).labels
+
+    def check(backend: Backend, leaf: Any, options: LeafOptions) -> None:
+        own = backend.traits(leaf, options).labels if backend is source else None
+        if own is not None and not own.equals(labels):
+            raise Fault(
+                "has other labels than the mask, or has them in another order",
+                "Reindex the mask to them, or pass its values to go by position.",
+            )
+
+    if labels is not None:
+        data.schema.map(check, data.schema.backends, data.leaves, data.schema.options)
+
+
+def _view(backend: Backend, leaf: Any, options: LeafOptions, length: int | None, index: Any) -> Any:
+    return backend.take(leaf, _ALL if length is None else index, options.axis)
+
+
+def _copy(backend: Backend, leaf: Any, options: LeafOptions, length: int | None, index: Any) -> Any:
+    if length is not None:
+        return backend.map_objects(backend.take(leaf, index, options.axis), copy_values)
+    passed = backend.take(leaf, _ALL, options.axis)
+    return passed if backend is WHOLE or backend.is_handle else copy_leaf(backend, passed)
+
+
+def _take_traced(
+    backend: Backend, leaf: Any, options: LeafOptions, length: int | None, index: Any
+) -> Any:
+    source = backend_for(type(index))
+    is_listed = isinstance(index, list) and not any(isinstance(entry, bool) for entry in index)
+    is_array = isinstance(backend, ArrayBackend) and backend.has_devices
+    if (
+        length is None
+        or (backend is ROWS and is_listed)
+        or (is_array and (source is backend or is_compiling()))
+    ):
+        return _copy(backend, leaf, options, length, index)
+    remedy = "Inside a traced function, cut only that library's arrays."
+    raise Fault(f"is {noun(leaf)}, which a traced index cannot cut", remedy)
+
+
+def unstack(tree: Any, dim: Dim = 0, *, lists: Lists = None, whole: Paths = None) -> list[Any]:
     """A list of the single rows, as views where the library has them. It undoes `stack`.
 
     Examples:
         >>> treecat.unstack({"box": np.array([[0, 1], [2, 3]]), "label": ["cat", "dog"]})
         [{'box': array([0, 1]), 'label': 'cat'}, {'box': array([2, 3]), 'label': 'dog'}]
     """
+
+    def rows(
+        backend: Backend, leaf: Any, options: LeafOptions, length: int | None
+    ) -> Iterable[Any]:
+        if length is None:
+            return repeat(backend.take(leaf, _ALL, options.axis), data.rows)
+        return backend.unstack(leaf, options.axis)
+
     try:
-        data = Measured(tree, list_rule(lists, dim))
-        columns = data.each(
-            lambda kind, leaf: kind.unstack(leaf, dim),
-            lambda kind, leaf: repeat(kind.whole(leaf), data.rows),
-        )
-        return list(data.structure.build_each(columns))
+        data = _measure(tree, dim, lists, whole)
+        schema = data.schema
+        columns = schema.map(rows, schema.backends, data.leaves, schema.options, data.lengths)
+        return list(schema.structure.build_each(columns))
     except Fault as fault:
         raise fault.explain("unstack", "tree") from None

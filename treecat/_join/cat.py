@@ -1,35 +1,50 @@
-"""`cat` and `Collector`."""
+"""`cat`, `stack` and `collate`."""
 
-import threading
 from collections.abc import Iterable
 from contextlib import nullcontext
-from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, TypedDict, TypeVar, Unpack, overload
 
+from .._backends.compiling import is_compiling
+from .._backends.registry import collating_backend
 from .._errors import Fault
-from .._leaves.compiling import is_compiling
-from .._tree.lists import Lists, list_rule
-from .._tree.walk import copy_tree, move_tree
-from .columns import cat_column, join_columns
-from .options import JoinOptions, Sides, no_items, require_many
-from .stream import Stream, Where, progress_bar
+from .._storage.directory import Directory, Where
+from .._tree.leaves import copy_tree, move_tree
+from .._tree.options import DEFAULTS, Dim, Lists, Paths, Sides, options_for
+from .joiner import Joiner, join_items
+from .plan import JoinPlan, no_items, require_many
 
 T = TypeVar("T")
+Scalar = TypeVar("Scalar", bound=complex | str | bytes)
 
-_DEFAULTS = JoinOptions(list_rule(None, 0), None, "right")
+_DEFAULT_PLAN = JoinPlan(DEFAULTS)
 
 
+class _CatOptions(TypedDict, total=False):
+    pad: Any
+    pad_side: Sides
+    lists: Lists
+    whole: Paths
+    device: Any
+    directory: Where
+    progress: bool
+
+
+@overload
+def cat(items: Iterable[Scalar], dim: Dim = 0, **options: Unpack[_CatOptions]) -> list[Scalar]: ...
+@overload
+def cat(items: Iterable[T], dim: Dim = 0, **options: Unpack[_CatOptions]) -> T: ...
 def cat(
-    items: Iterable[T],
-    dim: int = 0,
+    items: Iterable[Any],
+    dim: Dim = 0,
     *,
     pad: Any = None,
     pad_side: Sides = "right",
     lists: Lists = None,
+    whole: Paths = None,
     device: Any = None,
     directory: Where = None,
     progress: bool = False,
-) -> T:
+) -> Any:
     """Joins batches into one tree of the same structure.
 
     Arrays are joined along `dim` and lists of rows are chained. A 0-d array, such as a loss, gives
@@ -38,12 +53,13 @@ def cat(
     Args:
         items: The batches. Anything but a list or a tuple is read as a stream: each item is
             checked and copied before the next is asked for.
-        dim: The axis along which arrays are joined.
+        dim: The axis along which arrays are joined, or a dict by path.
         pad: The value that fills every other axis up to its largest size, or a dict by path.
         pad_side: "right" or "left", or a dict by path.
         lists: "rows" or "fields" to say how lists are read, or a dict by path.
+        whole: Paths whose values are listed as they are, one for each item.
         device: Where each item is moved as it arrives.
-        directory: Where arrays are written as `.npy` files. They come back memory-mapped.
+        directory: Where the result is written, for `load`. Its arrays come back memory-mapped.
         progress: Whether to show a progress bar.
 
     Raises:
@@ -56,82 +72,105 @@ def cat(
         >>> result["name"], result["scores"].shape, result["loss"]
         (['a', 'b', 'c'], (3, 10), [0.5, 0.5])
     """
-    options = _DEFAULTS
-    if dim or not (pad is lists is device is None and pad_side == "right" and type(dim) is int):
-        options = JoinOptions(list_rule(lists, dim), pad, pad_side, device)
-    at_hand = type(items) is list or type(items) is tuple
-    if not at_hand:
-        require_many(items, "cat")
-    if not (at_hand and device is directory is None and not progress):
-        if directory is not None or not is_compiling():
-            bar = progress_bar(items) if progress else nullcontext(items)
-            with bar as items, Stream(options, directory, final=True) as stream:
-                for item in items:
-                    stream.add(item)
-                    del item  # so that it is freed while the next is made
-                return stream.result()  # type: ignore[no-any-return]
-        items = [copy_tree(item if device is None else move_tree(item, device)) for item in items]
-    if not items:
-        raise no_items("cat")
-    try:
-        return join_columns(items, options, cat_column)  # type: ignore[arg-type, no-any-return]
-    except Fault as fault:
-        raise fault.explain("concatenate") from None
+    options, plan = options_for(dim, lists, whole, pad, pad_side), _DEFAULT_PLAN
+    if options is not DEFAULTS or device is not None or directory is not None:
+        plan = JoinPlan(options, device, None if directory is None else Directory(directory))
+    return _join("cat", "concatenate", items, plan, progress)
 
 
-class Collector(Generic[T]):
-    """`cat` for loops and hooks that push batches. It takes `cat`'s options.
+def stack(
+    items: Iterable[Any],
+    dim: Dim = 0,
+    *,
+    pad: Any = None,
+    pad_side: Sides = "right",
+    lists: Lists = None,
+    whole: Paths = None,
+    device: Any = None,
+    directory: Where = None,
+    progress: bool = False,
+) -> Any:
+    """Makes a batch of single samples. The result is a copy.
 
-    `len()` is the number of items added. Several threads may share one collector.
+    Arrays gain an axis at `dim`. Numbers, and lists of numbers, become NumPy arrays. Anything else
+    gives a list with one value for each sample. The checks and options are those of `cat`, and
+    `lists="rows"` keeps lists of numbers as lists.
 
     Examples:
-        >>> collector = treecat.Collector(pad=-1)
-        >>> collector.add({"tokens": np.array([[5, 6]])})
-        >>> collector.add({"tokens": np.array([[7]])})
-        >>> collector.result()["tokens"].tolist()
-        [[5, 6], [7, -1]]
+        >>> steps = [{"seen": np.zeros(4), "reward": 0.5 * t, "note": "ok"} for t in range(3)]
+        >>> rollout = treecat.stack(steps)
+        >>> rollout["seen"].shape, rollout["reward"].tolist(), rollout["note"]
+        ((3, 4), [0.0, 0.5, 1.0], ['ok', 'ok', 'ok'])
     """
+    options = options_for(dim, lists, whole, pad, pad_side, stack=True)
+    plan = JoinPlan(options, device, None if directory is None else Directory(directory))
+    return _join("stack", "stack", items, plan, progress)
 
-    __module__ = "treecat"
 
-    def __init__(
-        self,
-        dim: int = 0,
-        *,
-        pad: Any = None,
-        pad_side: Sides = "right",
-        lists: Lists = None,
-        device: Any = None,
-        directory: Where = None,
-    ) -> None:
-        options = JoinOptions(list_rule(lists, dim), pad, pad_side, device)
-        self._stream = Stream(options, directory, final=False)
-        self._lock = threading.Lock()
-        self._anew = partial(
-            type(self),
-            dim,
-            pad=pad,
-            pad_side=pad_side,
-            lists=lists,
-            device=device,
-            directory=directory,
-        )
+def collate(
+    samples: Iterable[Any],
+    *,
+    pad: Any = None,
+    pad_side: Sides = "right",
+    lists: Lists = None,
+    whole: Paths = None,
+) -> Any:
+    """`stack`, with torch tensors out: a `collate_fn` for a DataLoader. The result is a copy.
 
-    def add(self, item: T) -> None:
-        """Checks and copies one batch. If that fails, the collector is as it was."""
-        with self._lock:
-            self._stream.add_or_undo(item)
+    Python's floats become float64 and its integers int64, as in torch's `default_collate`.
+    Arrays of text, dates or objects stay in NumPy.
 
-    def result(self) -> T:
-        """All that has been added, joined. It shares nothing with other results."""
-        with self._lock:
-            return self._stream.result()  # type: ignore[no-any-return]
+    Examples:
+        >>> from functools import partial
+        >>> from torch.utils.data import DataLoader
+        >>> samples = [{"ids": [5, 6, 7], "tags": ["a", "b"]}, {"ids": [8], "tags": ["c"]}]
+        >>> (batch,) = DataLoader(samples, 2, collate_fn=partial(treecat.collate, pad=0))
+        >>> batch["ids"].tolist(), batch["tags"]
+        ([[5, 6, 7], [8, 0, 0]], [['a', 'b'], ['c']])
+    """
+    options = options_for(0, lists, whole, pad, pad_side, stack=True)
+    return _join(
+        "collate", "collate", samples, JoinPlan(options, target=collating_backend()), False
+    )
 
-    def __len__(self) -> int:
-        return self._stream.count
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Frameworks copy a model, and the collector that it holds, before they run it.
-        if len(self):
-            raise TypeError("Only an empty Collector can be copied. Copy its result() instead.")
-        return self._anew, ()
+def _join(function: str, task: str, items: Any, plan: JoinPlan, progress: bool) -> Any:
+    is_at_hand = type(items) is list or type(items) is tuple
+    if not is_at_hand:
+        require_many(items, function)
+    try:
+        if not (is_at_hand and plan.device is plan.directory is None and not progress):
+            if plan.directory is not None or not is_compiling():
+                return _join_stream(function, items, plan, progress)
+            device, plan = plan.device, JoinPlan(plan.options, target=plan.target)
+            items = [copy_tree(x if device is None else move_tree(x, device)) for x in items]
+        if not items:
+            raise no_items(function)
+        return join_items(items, plan)
+    except Fault as fault:
+        raise fault.explain(task) from None
+
+
+def _join_stream(function: str, items: Iterable[Any], plan: JoinPlan, progress: bool) -> Any:
+    joiner = Joiner(plan)
+    unit = "sample" if plan.options.stack else "batch"
+    try:
+        with progress_bar(items, unit=unit) if progress else nullcontext(items) as items:
+            for item in items:
+                joiner.add(item)
+                del item  # so that it is freed while the next is made
+        if not joiner.count:
+            raise no_items(function)
+        return joiner.result()
+    finally:
+        joiner.columns.clear()  # a traceback must not hold on to the data
+        if plan.directory is not None:
+            plan.directory.discard_drafts()
+
+
+def progress_bar(items: Iterable[Any] | None, **options: Any) -> Any:
+    """A tqdm bar, to be used in a `with` block."""
+    from tqdm.auto import tqdm  # it takes longer to import than all of treecat
+
+    without_thread = type("Bar", (tqdm,), {"monitor_interval": 0})
+    return without_thread(items, miniters=1, **options)

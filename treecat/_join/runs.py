@@ -1,134 +1,101 @@
-"""Stretches of like pieces in a spool, and how they are put together when they differ."""
+"""Runs: stretches of an array column's pieces that lie in a buffer."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
+from mmap import PAGESIZE
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._leaves.array import ArrayKind, Bytes, Shape, count_bytes, padded_region
-from .forms import ArrayForm
+from .._array import Layout
+from .._backend import Shape
+from .._storage.buffer import ByteBuffer
+from .padding import Assembly
 
-_SLAB_BYTES = 4 * 2**20  # moved at once, so that little is held twice
+SLAB_BYTES = 4 * 2**20  # moved at once, so that little is held twice
+_MAPPED_BYTES = 16 * 2**20  # of a file that is being written, after which it is unloaded
 
 
 class Run(NamedTuple):
-    """Units of one shape and dtype, back to back. A unit is a row, or along other axes a piece."""
+    """One piece or, along the first axis, any number of like pieces back to back."""
 
-    signature: Any
+    buffer: ByteBuffer
+    start: int
+    shape: Shape
+    bits: np.dtype[Any]
     dtype: Any
-    unit: Shape
-    axes: Shape | None  # the order of the axes in memory, if it is not their own
-    offset: int
-    repeats: int = 1
+    layout: Layout
 
     @property
-    def unit_bytes(self) -> int:
-        return count_bytes(self.unit, self.dtype)
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.bits.itemsize
 
-    def part(self, start: int, stop: int) -> "Run":
-        return self._replace(offset=self.offset + start * self.unit_bytes, repeats=stop - start)
+    @property
+    def stop(self) -> int:
+        return self.start + self.shape[0] * self.row_bytes
 
-    def data(self, spooled: Bytes) -> Bytes:
-        return spooled[self.offset : self.offset + self.repeats * self.unit_bytes]
+    def with_rows(self, rows: int) -> "Run":
+        return self._replace(shape=(rows, *self.shape[1:]))
 
-    def pieces(self, kind: ArrayKind, spooled: Bytes, axis: int) -> list[Any]:
-        """The run as arrays of its library, which are views of the spool."""
-        if axis and self.repeats > 1:
-            units = (self.part(at, at + 1) for at in range(self.repeats))
-            return [piece for unit in units for piece in unit.pieces(kind, spooled, axis)]
-        shape = (self.repeats * self.unit[0], *self.unit[1:])
-        return [kind.from_raw(self.data(spooled), self.signature, shape, self.axes)]
+    def is_continued_by(self, other: "Run") -> bool:
+        is_alike = self.shape[1:] == other.shape[1:] and self.dtype == other.dtype
+        is_next = self.buffer is other.buffer and self.stop == other.start
+        return is_next and is_alike and self.layout[:2] == other.layout[:2]
 
-    def slabs_from_the_end(self) -> Iterator["Run"]:
-        step = max(_SLAB_BYTES // max(self.unit_bytes, 1), 1)
-        if step >= self.repeats:
-            return iter((self,))
-        return (self.part(max(stop - step, 0), stop) for stop in range(self.repeats, 0, -step))
-
-
-def as_bits(data: Any, itemsize: int, shape: Shape, axes: Shape | None = None) -> Any:
-    """Bytes as a NumPy array of opaque items: copying needs no library's idea of the dtype."""
-    items = np.frombuffer(data, f"u{itemsize}" if itemsize in (1, 2, 4, 8) else f"V{itemsize}")
-    if axes is None:
-        return items.reshape(shape)
-    return items.reshape([shape[axis] for axis in axes]).transpose(np.argsort(axes))
-
-
-class Assembly:
-    """The result that runs make together."""
-
-    def __init__(self, form: ArrayForm, runs: Sequence[Run]) -> None:
-        self._form = form
-        self._runs = runs
-        self.dtype = form.dtypes.common
-        self.signature = form.kind.signature_with(self.dtype, [run.signature for run in runs])
-        self.shape = form.joined_shape(sum(run.repeats * run.unit[form.axis] for run in runs))
-        self.nbytes = count_bytes(self.shape, self.dtype)
-        orders = {run.axes for run in runs if run.unit_bytes}
-        self.axes = orders.pop() if len(orders) == 1 else None
-
-    def is_laid_out(self) -> bool:
-        """Whether the spool's bytes are the result's already."""
-        full = [run for run in self._runs if run.unit[self._form.axis]]
-        return not full or (
-            len(full) == 1
-            and (self._form.axis == 0 or full[0].repeats == 1)
-            and full[0].dtype == self.dtype
-            and full[0].repeats * full[0].unit_bytes == self.nbytes
+    def view(self, data: Any) -> Any:
+        """Bytes of whole rows as an array."""
+        shape, axes = (
+            (len(data) // self.row_bytes if len(data) else self.shape[0], *self.shape[1:]),
+            self.layout.axes,
+        )
+        if axes is None:
+            return data.view(self.bits).reshape(shape)
+        return (
+            data.view(self.bits).reshape([shape[axis] for axis in axes]).transpose(np.argsort(axes))
         )
 
-    def fill(self) -> bytes:
-        """One item of padding."""
-        form, blank = self._form, np.zeros(self.dtype.itemsize, np.uint8)
-        if not form.ragged:
-            return blank.tobytes()
-        form.require_fill()
-        like = form.kind.from_raw(blank, self.signature, (1,))
-        return bytes(self._bytes_of(form.kind.full((1,), form.options.fill, like)))
+    def read(self, first: int, last: int) -> Any:
+        size = self.row_bytes
+        return self.view(self.buffer.read(self.start + first * size, self.start + last * size))
 
-    def _bytes_of(self, array: Any) -> Any:
-        raw = self._form.kind.raw(array)
-        assert raw is not None
-        return raw[2]
+    def slabs(self, rows: range, most_rows: int) -> Iterator[tuple[int, int]]:
+        """The run's part of `rows`, in stretches, the last first."""
+        step = (
+            min(max(SLAB_BYTES // self.row_bytes, 1), most_rows)
+            if self.row_bytes
+            else self.shape[0]
+        )
+        stops = range(min(rows.stop, self.shape[0]), rows.start, -max(step, 1))
+        return ((max(stop - step, rows.start), stop) for stop in stops)
 
-    def write(
-        self,
-        spooled: Bytes,
-        target: Bytes,
-        done_with: Callable[[int], object],
-        fill: bytes | None = None,
-        band: slice = slice(None),
-    ) -> None:
-        """Copies the runs into `target`, the last first, and reports each offset that it passes.
 
-        `fill` is for a target that does not hold the padding yet. With `band`, only that part of
-        each unit's first axis is copied.
-        """
-        axis, itemsize = self._form.axis, self.dtype.itemsize
-        result = as_bits(target, itemsize, self.shape, self.axes)
-        end = self.shape[axis]
-        for run in reversed(self._runs):
-            for slab in run.slabs_from_the_end():
-                length = slab.repeats * run.unit[axis]
-                rows = result[(*(slice(None),) * axis, slice(end - length, end))]
-                end -= length
-                if fill and rows.size > slab.repeats * math.prod(run.unit):
-                    rows[...] = as_bits(fill, itemsize, ())
-                if run.unit_bytes:
-                    region = padded_region(rows.shape, run.unit, self._form.options.side)
-                    region[axis] = slice(None)
-                    divided = (*run.unit[:axis], slab.repeats, *run.unit[axis:])
-                    place = rows[tuple(region)].reshape(divided)  # dividing an axis never copies
-                    place[band] = self._units(slab, spooled, axis)[band]
-                done_with(slab.offset)
+def assemble(
+    runs: Sequence[Run],
+    assembly: Assembly,
+    read: Callable[[Run, int, int], Any],
+    releases: bool = False,
+    unload: Callable[[], None] | None = None,
+    is_scattered: bool = False,
+) -> None:
+    """Copies the runs into the target, the last first, so that their buffer can shrink.
 
-    def _units(self, slab: Run, spooled: Bytes, axis: int) -> Any:
-        """The slab in the result's dtype, with its units along a new axis at `axis`."""
-        kind, data, itemsize = self._form.kind, slab.data(spooled), self.dtype.itemsize
-        if slab.dtype != self.dtype:
-            flat = kind.from_raw(data, slab.signature, (len(data) // slab.dtype.itemsize,))
-            data = self._bytes_of(kind.astype(flat, self.dtype))
-        axes = slab.axes and (0, *(position + 1 for position in slab.axes))
-        units = as_bits(data, itemsize, (slab.repeats, *slab.unit), axes)
-        return np.moveaxis(units, 0, axis) if axis else units
+    `unload` takes a target that is a file out of memory.
+    """
+    axis, rows = assembly.axis, len(assembly.target)
+    pages = _MAPPED_BYTES // PAGESIZE
+    # Along another axis, each piece touches a page in every row, so the rows are done in bands.
+    band_rows = pages if axis and unload else max(rows, 1)
+    ends = list(accumulate(run.shape[axis] for run in runs))
+    touched = 0
+    for band in range(0, rows, band_rows):
+        for run, end in zip(reversed(runs), reversed(ends)):
+            for first, last in run.slabs(range(band, band + band_rows), pages if unload else rows):
+                values = read(run, first, last)
+                assembly.put(values, end - run.shape[axis], run.shape, first)
+                if releases:
+                    run.buffer.release(run.start + first * run.row_bytes)
+                touched += values.nbytes + is_scattered * (last - first) * PAGESIZE
+                if unload and touched >= _MAPPED_BYTES:
+                    unload()
+                    touched = 0

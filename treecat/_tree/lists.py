@@ -1,130 +1,198 @@
-"""Is a list rows or fields?"""
+"""Is a list, or a tuple of scalars, rows or fields? The rules, given what the items show."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
 from itertools import islice
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
+from .._array import ArrayBackend, axis_of
+from .._backend import Backend, Shape
+from .._backends.python import IMMUTABLE, ROWS
+from .._backends.registry import backend_for
+from .._dtypes import dtype_name
 from .._errors import Fault, Path
-from .._leaves.array import ArrayKind
-from .._leaves.kind import Kind
-from .._leaves.registry import kind_of_type
-from .._leaves.scalars import SCALAR
-from .options import ByPath
+from .leaves import leaves_in
+from .options import Options
+from .records import READ_AS_FIELDS
 from .rules import rule_for
-from .walk import leaves_in
+from .schema import Decision, are_strings, is_tuple_of_scalars
 
-Reading = Literal["rows", "fields"]
-Lists = Reading | Mapping[Any, Reading] | None
-
-_SEARCHED = 256  # a longer list with no array among this many entries is rows
-
-
-def _length(kind: Kind, leaf: Any, dim: int) -> int | None:
-    """The leaf's length along `dim` or, lacking that axis, its first."""
-    try:
-        return kind.length(leaf, dim)
-    except Fault:
-        return kind.length(leaf, 0) if dim else None
+SHORT = 16  # a longer list or tuple is not written out as fields
+SEARCHED = 256  # a list with no array among this many entries has none
+ROWS_DECISION, FIELDS_DECISION = Decision("rows"), Decision("fields")
 
 
-def _lengths(entries: Any, dim: int) -> set[int | None]:
-    return {_length(kind, leaf, dim) for kind, leaf in leaves_in(entries)} - {None}
+class Sighting(NamedTuple):
+    """What one item shows of a list that holds arrays."""
+
+    size: int
+    rows: int | None  # the item's row count
+    lengths: frozenset[int]  # of the arrays in it
+    kinds: tuple[Hashable, ...]  # of its entries
+    row_shapes: tuple[tuple[Shape, ...], ...]  # of the arrays in each entry
+
+    @property
+    def distinct_kinds(self) -> int:
+        return len(set(self.kinds) - {None})
+
+    def fits_count(self) -> tuple[bool, bool]:
+        """Whether rows fit the row count, and whether fields do."""
+        return self.size == self.rows, self.lengths == {self.rows}
 
 
-def _holds_arrays(entries: Sequence[Any], zero_d_too: bool = False) -> bool:
-    found = leaves_in(list(islice(entries, _SEARCHED)))
-    return any(zero_d_too or getattr(leaf, "ndim", 1) > 0 for _, leaf in found)
+def holds_arrays(entries: Iterable[Any], searched: int = SEARCHED, zero_d: bool = False) -> bool:
+    head = list(islice(entries, searched))
+    if IMMUTABLE.issuperset(map(type, head)):
+        return False
+    return any(
+        backend.has_rows and backend is not ROWS and (zero_d or getattr(leaf, "ndim", 1) > 0)
+        for part in (head[:1], head[1:])  # the first entry nearly always tells
+        for backend, leaf in leaves_in(part)
+    )
 
 
-def _sort_of(entry: Any) -> Hashable:
-    kind = kind_of_type(type(entry))
-    if isinstance(kind, ArrayKind) and entry.ndim:
+def _measure(backend: Backend, leaf: Any, axis: int) -> tuple[int, Shape] | None:
+    """The length and the shape of a row, along `axis` or, lacking that, the first."""
+    if backend is ROWS:
+        return None if leaf else (0, ())
+    for tried in (axis, 0):
+        with suppress(Fault):
+            if (length := backend.length(leaf, tried)) is None:
+                return None
+            shape = tuple(leaf.shape) if isinstance(backend, ArrayBackend) else (length,)
+            at = axis_of(shape, tried) if len(shape) > 1 else 0
+            return length, shape[:at] + shape[at + 1 :]
+    return None
+
+
+def _kind(entry: Any) -> Hashable:
+    """None for None and for an empty entry."""
+    backend = backend_for(type(entry))
+    if isinstance(backend, ArrayBackend) and entry.ndim:
         dtype = entry.dtype
         is_text = getattr(dtype, "kind", "") in ("U", "S")
-        return entry.ndim, dtype.kind if is_text else kind.dtype_name(dtype)
-    if kind is not None:
-        return "scalar" if kind is SCALAR or isinstance(kind, ArrayKind) else kind
-    if not rule_for(type(entry)):
-        return "scalar"
+        is_empty = not getattr(entry, "is_nested", False) and 0 in entry.shape
+        return None if is_empty else (entry.ndim, dtype.kind if is_text else dtype_name(dtype))
+    if backend is not None and backend.has_rows and not isinstance(backend, ArrayBackend):
+        return backend.library
+    if backend is not None or not rule_for(type(entry)):
+        return None if entry is None else "scalar"
+    if isinstance(entry, (list, tuple, dict)) and not entry:
+        return None
     return "sequence" if isinstance(entry, Sequence) else "mapping"
 
 
-def _are_mixed(entries: Sequence[Any]) -> bool:
-    present = [entry for entry in entries if entry is not None]
-    sizes = {
-        id(e): e.shape[0]
-        for e in present
-        if isinstance(kind_of_type(type(e)), ArrayKind) and e.ndim
-    }
-    if any(sizes.values()):  # an image without boxes often has np.array([]), which has no say
-        present = [entry for entry in present if sizes.get(id(entry)) != 0]
-    return len(set(map(_sort_of, present))) > 1
+def sighting(entries: Sequence[Any], count: int | None, options: Options, path: Path) -> Sighting:
+    measures = []
+    for position, entry in enumerate(entries):
+        place = (*path, position)
+        found = () if options.whole.at(place) else leaves_in(entry)
+        axis = options.dim.at(place)
+        measures.append([m for pair in found if (m := _measure(*pair, axis)) is not None])
+    lengths = frozenset(length for found in measures for length, _ in found)
+    row_shapes = tuple(tuple(shape for _, shape in found) for found in measures)
+    return Sighting(len(entries), count, lengths, tuple(map(_kind, entries)), row_shapes)
 
 
-class ListRule:
-    """The rule for batches. An answer of None waits for the length of the item's other arrays."""
-
-    names_are_rows = True
-    checks_paths = True
-
-    def __init__(self, lists: Lists = None, dim: int = 0) -> None:
-        self.option = ByPath("lists", lists, None, (None, "rows", "fields"))
-        self.dim = dim
-
-    def read(self, entries: Sequence[Any], path: Path) -> Reading | None:
-        reading: Reading | None = self.option.at(path)
-        return reading or self.by_itself(entries)
-
-    def by_itself(self, entries: Sequence[Any]) -> Reading | None:
-        if not _holds_arrays(entries):
-            return "rows"
-        if _are_mixed(entries):
-            return "fields"
-        return "rows" if len(_lengths(entries, self.dim)) > 1 else None
-
-    def agreed_length(self, kinds: Sequence[Kind], leaves: Sequence[Any]) -> int | None:
-        """The length of all the item's arrays and tables, if they have one."""
-        lengths = set()
-        for kind, leaf in zip(kinds, leaves, strict=True):
-            if kind.library != "python" and kind_of_type(type(leaf)) is kind:
-                lengths.add(_length(kind, leaf, self.dim))
-        lengths.discard(None)
-        return lengths.pop() if len(lengths) == 1 else None
-
-    def beside(self, entries: Sequence[Any], length: int | None) -> Reading:
-        """Reads a list whose arrays are equally long, beside arrays of `length`."""
-        own = _lengths(entries, self.dim)
-        if length is not None and (len(entries) == length) != (own == {length}):
-            return "rows" if len(entries) == length else "fields"
-        raise Fault(
-            f"is a list of {len(entries)} entries whose arrays are alike, so each could be one row "
-            "or a field with rows of its own",
-            'Pass lists="rows" or lists="fields", or a dict of them by path.',
-        )
+def ambiguous(entries: Sequence[Any], is_cutting: bool = False) -> Fault:
+    sort = "tuple" if isinstance(entries, tuple) else "list"
+    remedy = 'Pass lists={<path>: "rows"} or lists={<path>: "fields"}'
+    remedy += ", or whole=[<path>] to pass it on." if is_cutting else "."
+    if sort == "list":
+        remedy += ' For every list, pass lists="rows" or lists="fields".'
+    problem = f"is a {sort} of {len(entries)} entries, each of which could be a row or a field"
+    return Fault(problem, remedy)
 
 
-class SampleRule(ListRule):
-    """The rule for single samples, where "rows" is one value for each sample."""
+def list_to_join(
+    seen: Sequence[Sighting], is_last_chance: bool, options: Options, path: Path
+) -> Decision | None:
+    """The reading of a list from the first items, or None if it is not clear."""
+    fits_no_count = True
+    for item in seen:
+        rows, fields = item.fits_count()
+        if rows and fields:
+            fits_no_count = False
+            continue
+        by_kinds = not (rows or fields)
+        if by_kinds:
+            rows = item.size != seen[0].size or len(item.lengths) > 1 >= item.distinct_kinds
+            fields = len(item.lengths) == 1 < item.distinct_kinds
+        if rows != fields:
+            return ROWS_DECISION if rows else _fields(item.kinds if by_kinds else (), options, path)
+    filled = [item for item in seen if item.lengths != {0}]
+    if is_last_chance and fits_no_count and filled:
+        shapes = filled[0].row_shapes
+        keep_shapes = all(len(item.lengths) == 1 and item.row_shapes == shapes for item in filled)
+        if keep_shapes and len(set(shapes) - {()}) > 1:
+            return _fields((), options, path)
+    return None
 
-    names_are_rows = False
 
-    def by_itself(self, entries: Sequence[Any]) -> Reading:
-        is_fields = _holds_arrays(entries, zero_d_too=True) and _are_mixed(entries)
-        return "fields" if is_fields else "rows"
+def _fields(kinds: tuple[Hashable, ...], options: Options, path: Path) -> Decision:
+    """Fields, with a check that later items show what made them so."""
+    passed: list[Any] = []
+
+    def check(entries: Sequence[Any]) -> None:
+        with suppress(AttributeError, IndexError):  # the quick test is for arrays alone
+            signature = None
+            signature = [(entry.dtype, entry.ndim) for entry in entries]
+            if signature == passed and len({entry.shape[axis] for entry in entries}) == 1:
+                return
+        item = sighting(entries, None, options, path)
+        if len(item.lengths - {0}) > 1:
+            raise Fault(
+                f"is a list whose arrays have lengths {sorted(item.lengths)[:5]}", READ_AS_FIELDS
+            )
+        if any(a != b and a is not None and b is not None for a, b in zip(item.kinds, kinds)):
+            raise Fault("has entries of other ranks or dtypes than the first", READ_AS_FIELDS)
+        if signature and None not in item.kinds and not options.dim.varies:
+            passed[:] = signature
+
+    axis = options.dim.at(path)
+    return Decision("fields", check)
 
 
-class DescribingRule(ListRule):
-    """The rule for batches, except that it shows an ambiguous list's entries."""
-
-    def beside(self, entries: Sequence[Any], length: int | None) -> Reading:
-        try:
-            return super().beside(entries, length)
-        except Fault:
-            return "fields"
-
-
-BY_ROWS = ListRule()
+def list_to_cut(item: Sighting) -> Decision | None:
+    if item.rows is not None:
+        rows, fields = item.fits_count()
+    else:
+        kinds = [kind for kind in item.kinds if kind is not None]
+        rows = item.size > SHORT or len(item.lengths) > 1 >= item.distinct_kinds
+        fields = len(item.lengths) == 1 and len(kinds) == item.distinct_kinds > 1
+    return None if rows == fields else ROWS_DECISION if rows else FIELDS_DECISION
 
 
-def list_rule(lists: Lists, dim: int) -> ListRule:
-    return BY_ROWS if lists is None and dim == 0 else ListRule(lists, dim)
+def list_to_stack(entries: Sequence[Any]) -> Decision:
+    """In a single sample, "rows" is one value for each sample."""
+    are_mixed = holds_arrays(entries, zero_d=True) and len(set(map(_kind, entries)) - {None}) > 1
+    return FIELDS_DECISION if are_mixed else ROWS_DECISION
+
+
+def strings_to_join(
+    seen: Sequence[tuple[int, int | None]], is_last_chance: bool
+) -> Decision | None:
+    """The reading of a tuple of strings, from its size and the row count in each item."""
+    size, count = seen[0]
+    if size == count or any(other != size for other, _ in seen):
+        return ROWS_DECISION
+    counts = [count for _, count in seen if count is not None]
+    if not size and (counts or is_last_chance):
+        return FIELDS_DECISION
+    return FIELDS_DECISION if is_last_chance and set(counts) - {size} else None
+
+
+def tuple_to_cut(entries: Sequence[Any], lengths: set[int], is_in_list: bool) -> Decision | None:
+    """`lengths` are those of all else that has rows."""
+    if not lengths:
+        return ROWS_DECISION if entries and is_tuple_of_scalars(entries) else FIELDS_DECISION
+    if lengths != {len(entries)}:
+        return FIELDS_DECISION
+    return ROWS_DECISION if len(entries) > SHORT or is_in_list or not entries else None
+
+
+def contradicts_count(declared: str, entries: Sequence[Any], count: int | None) -> bool:
+    """Whether a `lists=` that was not given for this tuple goes against what the row count says."""
+    if declared == "rows":
+        return count not in (None, len(entries))
+    return count == len(entries) and (count > SHORT or are_strings(entries))

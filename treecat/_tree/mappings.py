@@ -1,19 +1,19 @@
 """Mappings other than the plain dicts, Hugging Face's ModelOutput and BatchEncoding included."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from .._backends.registry import backend_for
+from .._backends.transformers import Encodings, sequence_count
 from .._errors import Attribute, Fault, other_keys
-from .._leaves.encodings import Encodings
-from .._leaves.registry import kind_of_type
-from .._leaves.scalars import SCALAR
-from .node import Node, require_same_static
+from .node import Node, Purpose, require_same_static
 from .records import instance_attributes
 
 
 def _has_rows(value: Any) -> bool:
-    return kind_of_type(type(value)) not in (None, SCALAR)
+    backend = backend_for(type(value))
+    return backend is not None and backend.has_rows
 
 
 def _stores(value: Any, mapping: Any) -> bool:
@@ -33,59 +33,65 @@ class AnyMapping(Node):
     """
 
     handled: tuple[str, ...] = ()
+    stored = (
+        *("entries", "is_assembled", "is_own_dict", "factory"),
+        *("stores", "mirrors", "arrays", "static"),
+    )
 
-    def __init__(self, first: Any, whole: bool) -> None:
+    def __init__(self, first: Any, purpose: Purpose) -> None:
         self.cls = type(first)
-        self._entries = list(first)
-        self._is_own_dict = getattr(first, "__dict__", None) is first
+        self.entries = list(first)
+        self.is_own_dict = getattr(first, "__dict__", None) is first
         attributes = self._attributes(first)
-        self._stores = {name: type(v) for name, v in attributes.items() if _stores(v, first)}
-        self._mirrors = [
+        self.stores = {  # whether each is an OrderedDict
+            name: type(v) is OrderedDict for name, v in attributes.items() if _stores(v, first)
+        }
+        self.mirrors = [
             name for name, v in attributes.items() if name in first and first[name] is v
         ]
-        self._is_assembled = bool(
-            isinstance(first, dict) or self._stores or len(self._mirrors) == len(first) > 0
+        self.is_assembled = bool(
+            isinstance(first, dict) or self.stores or len(self.mirrors) == len(first) > 0
         )
-        self._factory = first.default_factory if isinstance(first, defaultdict) else None
+        self.factory = first.default_factory if isinstance(first, defaultdict) else None
         others = self._other_attributes(first)
-        self._arrays = [name for name, value in others.items() if _has_rows(value)]
-        self._static = {name: v for name, v in others.items() if name not in self._arrays}
-        self.keys = [Attribute(key) if key in self._mirrors else key for key in self._entries]
-        self.keys = [*self.keys, *map(Attribute, self._arrays)]
+        self.arrays = [name for name, value in others.items() if _has_rows(value)]
+        self.static = {name: v for name, v in others.items() if name not in self.arrays}
+        self.keys = [Attribute(key) if key in self.mirrors else key for key in self.entries]
+        self.keys = [*self.keys, *map(Attribute, self.arrays)]
 
     def _attributes(self, mapping: Any) -> dict[str, Any]:
-        found = {} if self._is_own_dict else instance_attributes(mapping)
+        found = {} if self.is_own_dict else instance_attributes(mapping)
         return {name: value for name, value in found.items() if name not in self.handled}
 
     def _other_attributes(self, mapping: Any) -> dict[str, Any]:
-        found = self._attributes(mapping) if self._is_assembled else {}
-        return {n: v for n, v in found.items() if n not in self._stores and n not in self._mirrors}
+        found = self._attributes(mapping) if self.is_assembled else {}
+        return {n: v for n, v in found.items() if n not in self.stores and n not in self.mirrors}
 
     def open(self, container: Any) -> list[Any]:
-        if len(container) != len(self._entries) or not all(k in container for k in self._entries):
-            raise other_keys(container, self._entries)
+        if len(container) != len(self.entries) or not all(k in container for k in self.entries):
+            raise other_keys(container, self.entries)
         static = self._other_attributes(container)
-        arrays = [static.pop(name, None) for name in self._arrays]
-        require_same_static(static, self._static)
-        return [container[key] for key in self._entries] + arrays
+        arrays = [static.pop(name, None) for name in self.arrays]
+        require_same_static(static, self.static)
+        return [container[key] for key in self.entries] + arrays
 
     def build(self, children: Sequence[Any]) -> Any:
-        entries = dict(zip(self._entries, children))
-        if not self._is_assembled:
+        entries = dict(zip(self.entries, children))
+        if not self.is_assembled:
             return self._construct(entries)
         base: Any = next(b for b in (OrderedDict, dict, object) if issubclass(self.cls, b))
         mapping = base.__new__(self.cls)
         if base is not object:
             for key, value in entries.items():
                 base.__setitem__(mapping, key, value)
-        attributes = self._static | {name: entries[name] for name in self._mirrors}
-        attributes |= dict(zip(self._arrays, children[len(entries) :]))
-        for name, store in self._stores.items():
-            attributes[name] = store(entries) if store is OrderedDict else dict(entries)
-        if self._is_own_dict:
+        attributes = self.static | {name: entries[name] for name in self.mirrors}
+        attributes |= dict(zip(self.arrays, children[len(entries) :]))
+        for name, is_ordered in self.stores.items():
+            attributes[name] = OrderedDict(entries) if is_ordered else dict(entries)
+        if self.is_own_dict:
             attributes["__dict__"] = mapping
-        if self._factory is not None:
-            attributes["default_factory"] = self._factory
+        if self.factory is not None:
+            attributes["default_factory"] = self.factory
         for name, value in attributes.items():
             object.__setattr__(mapping, name, value)
         return mapping
@@ -97,7 +103,7 @@ class AnyMapping(Node):
             mapping = self.cls(entries)
         except TypeError as error:
             raise fault from error
-        if list(mapping) != self._entries or not all(
+        if list(mapping) != self.entries or not all(
             mapping[key] is value for key, value in entries.items() if _has_rows(value)
         ):
             raise fault
@@ -109,8 +115,8 @@ class BatchEncoding(AnyMapping):
 
     handled: tuple[str, ...] = ("_encodings", "_n_sequences")
 
-    def __init__(self, first: Any, whole: bool) -> None:
-        super().__init__(first, whole)
+    def __init__(self, first: Any, purpose: Purpose) -> None:
+        super().__init__(first, purpose)
         self._ids = "input_ids" if "input_ids" in first else next(iter(first), None)
         self.keys = [*self.keys, self._ids]
 
@@ -121,6 +127,30 @@ class BatchEncoding(AnyMapping):
 
     def build(self, children: Sequence[Any]) -> Any:
         mapping = super().build(children[:-1])
-        rows = mapping._encodings = children[-1].rows
-        mapping._n_sequences = rows[0].n_sequences if rows else None
+        # With whole= at the path of the token ids, a join gives a list of them.
+        rows = mapping._encodings = getattr(children[-1], "rows", None)
+        mapping._n_sequences = sequence_count(rows)
         return mapping
+
+
+class Group(Node):
+    """A group in an HDF5 file or a Zarr store. It comes back as a dict."""
+
+    stored = ("names",)
+
+    def __init__(self, first: Any, purpose: Purpose) -> None:
+        self.cls = type(first)
+        self.keys = self.names = self._names(first)
+
+    def _names(self, group: Any) -> list[str]:
+        if not getattr(group, "id", True):
+            raise Fault("is in an HDF5 file that is closed", "Keep the file open while reading it.")
+        return list(group.keys()) if isinstance(group, Mapping) else sorted(group.keys())
+
+    def open(self, container: Any) -> list[Any]:
+        if set(names := self._names(container)) != set(self.names):
+            raise other_keys(names, self.names)
+        return [container[name] for name in self.names]
+
+    def build(self, children: Sequence[Any]) -> Any:
+        return dict(zip(self.names, children, strict=True))

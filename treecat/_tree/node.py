@@ -1,14 +1,17 @@
 """The protocol of containers, and the checks that they share."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, Self
 
 import numpy as np
 
-from .._errors import Fault, Path, brief
-from .._leaves.array import ArrayKind
-from .._leaves.registry import kind_of_type
-from .._leaves.scalars import SCALAR
+from .._array import ArrayBackend
+from .._backends.registry import backend_for, noun
+from .._errors import OR_WHOLE, Fault, Path, brief
+
+# Why a tree is taken apart. "map" visits every leaf, those in lists too, and changes no rows.
+Purpose = Literal["join", "stack", "cut", "map"]
+_SAME_STRUCTURE = "Give every item the same structure."
 
 
 class Node:
@@ -16,6 +19,17 @@ class Node:
 
     cls: type
     keys: Sequence[Hashable]
+    stored: tuple[str, ...] = ()  # the attributes that `build` needs. They are in the manifest.
+
+    def __init__(self, first: Any, purpose: Purpose) -> None:
+        raise NotImplementedError
+
+    @classmethod
+    def restored(cls, container_class: type, state: Mapping[str, Any]) -> Self:
+        """A node that can only build."""
+        node = object.__new__(cls)
+        vars(node).update({name: state[name] for name in cls.stored}, cls=container_class)
+        return node
 
     def paths(self) -> Sequence[Path]:
         return [(key,) for key in self.keys]
@@ -40,60 +54,56 @@ class Node:
         return map(self.build, rows)
 
 
-def noun(value: Any) -> str:
-    """Any value in a message, without its data."""
-    kind = kind_of_type(type(value))
-    return f"a {type(value).__name__}" if kind is None else kind.noun(value)
-
-
 def other_type(found: Any, expected: type) -> Fault:
     problem, unlike = f"is {noun(found)}", f"is a {expected.__name__}"
     if type(found).__name__ == expected.__name__:
         unlike = "is of another class with that name"
-    return Fault(problem, "Give every item the same structure.", unlike)
+    return Fault(problem, f"{_SAME_STRUCTURE} {OR_WHOLE}", unlike)
 
 
 def require_length(children: Sequence[Any], expected: int, remedy: str = "") -> Sequence[Any]:
     if len(children) != expected:
-        remedy = remedy or "Give every item the same structure."
+        remedy = f"{remedy or _SAME_STRUCTURE} {OR_WHOLE}"
         raise Fault(f"has {len(children)} entries", remedy, f"has {expected}")
     return children
 
 
+def require_same(found: Any, expected: Any, what: str, remedy: str) -> None:
+    """For data that a result has only once."""
+    if are_equal(found, expected):
+        return
+    if not (isinstance(found, dict) and isinstance(expected, dict)):
+        raise Fault(f"has {what} data", remedy, f"has other {what} data")
+    absent = object()
+    name = next(
+        name
+        for name in found | expected
+        if not are_equal(found.get(name, absent), expected.get(name, absent))
+    )
+    raise Fault(f"has one value for the {what} {brief(name)}", remedy, "has another")
+
+
 def require_same_static(found: Any, expected: Any) -> None:
-    if not _same(found, expected):
-        problem, unlike = "has static data", "has other static data"
-        if isinstance(found, dict) and isinstance(expected, dict):
-            absent = object()
-            differing = (
-                name
-                for name in found | expected
-                if not _same(found.get(name, absent), expected.get(name, absent))
-            )
-            problem, unlike = (
-                f"has one value for the static {brief(next(differing))}",
-                "has another",
-            )
-        remedy = "Static data must be equal in all items. Make it a child with register_node."
-        raise Fault(problem, remedy, unlike)
+    remedy = "Static data must be equal in all items. Make it a child with register_node."
+    require_same(found, expected, "static", remedy)
 
 
-def _same(a: Any, b: Any) -> bool:
+def are_equal(a: Any, b: Any) -> bool:
     """Equality that copes with arrays and NaN."""
     if a is b:
         return True
-    kind = kind_of_type(type(a))
-    if isinstance(kind, ArrayKind):
+    backend = backend_for(type(a))
+    if isinstance(backend, ArrayBackend):
         return (
-            kind_of_type(type(b)) is kind
+            backend_for(type(b)) is backend
             and a.shape == b.shape
-            and bool(kind.namespace(a).all((a == b) | ((a != a) & (b != b))))
+            and bool(backend.namespace(a).all((a == b) | ((a != a) & (b != b))))
         )
     if isinstance(a, (tuple, list)) and type(a) is type(b):
-        return len(a) == len(b) and all(map(_same, a, b))
+        return len(a) == len(b) and all(map(are_equal, a, b))
     if isinstance(a, Mapping) and type(a) is type(b):
-        return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
-    if kind is SCALAR and isinstance(a, (float, np.floating)) and a != a:
+        return a.keys() == b.keys() and all(are_equal(a[key], b[key]) for key in a)
+    if isinstance(a, (float, np.floating)) and a != a:
         return bool(b != b)
     try:
         return bool(a == b)

@@ -1,32 +1,26 @@
 """Dicts and tuples, any number of layers of which optree takes apart and rebuilds in one call."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from operator import countOf, itemgetter
 from typing import Any
 
 import optree
 
+from .._backends.compiling import constant_when_compiled
 from .._errors import Fault, Path, other_keys
 from .node import Node, other_type, require_length
 
 NAMESPACE = "treecat"
+MAX_DEPTH = 100
 _DICTS = (dict, OrderedDict, defaultdict)
 PLAIN = frozenset({*_DICTS, tuple})
+_MANY = 48  # items, from which reading by column beats reading item by item
 
 # optree has no setter for this, so the context is entered and kept. Other namespaces still sort.
 _insertion_order = optree.dict_insertion_ordered(True, namespace=NAMESPACE)
 _insertion_order.__enter__()
-
-
-def may_be_names(value: Any) -> bool:
-    """Whether a tuple could be a DataLoader's strings, one for each row."""
-    return type(value) is tuple and (len(value) == 0 or isinstance(value[0], (str, bytes)))
-
-
-def _ends_layer(value: Any) -> bool:
-    cls = type(value)
-    return cls not in PLAIN or (cls is tuple and may_be_names(value))
 
 
 class Plain(Node):
@@ -34,15 +28,13 @@ class Plain(Node):
 
     def __init__(self, spec: optree.PyTreeSpec) -> None:
         self.spec = spec
-        self._layer: tuple[type | None, Sequence[Any]] | None = None
+        self.build = spec.unflatten  # type: ignore[method-assign, assignment]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Plain, (self.spec,)
 
     def paths(self) -> Sequence[Path]:
         return self.spec.paths()
-
-    def nests_deeper(self, limit: int) -> bool:
-        if self.spec.num_nodes - self.spec.num_leaves <= limit:
-            return False
-        return max(map(len, self.paths()), default=0) > limit
 
     def children(self, container: Any) -> Sequence[Any]:
         try:
@@ -52,47 +44,45 @@ class Plain(Node):
             raise
 
     def columns(self, containers: Sequence[Any]) -> Iterable[Sequence[Any]]:
-        layer = self._layer = self._layer or self._as_one_layer()
-        cls, keys = layer
-        count = len(containers)
         try:
-            # For one dict or tuple, reading by column takes 40% of the time of reading by item.
-            if cls is not None and countOf(map(type, containers), cls) == count:  # noqa: SIM102
-                if sum(map(len, containers)) == count * len(keys):
-                    return [[container[key] for container in containers] for key in keys]
-            if self.spec.is_leaf():
-                return [containers]
-            return zip(*map(self.spec.flatten_up_to, containers), strict=True)
+            if len(containers) < _MANY:
+                return zip(*map(self.spec.flatten_up_to, containers))
+            return _columns(self.spec, containers)
         except (ValueError, LookupError):
             return super().columns(containers)
 
-    def _as_one_layer(self) -> tuple[type | None, Sequence[Any]]:
-        spec = self.spec
-        if spec.num_nodes == spec.num_leaves + 1 and spec.type is not defaultdict:
-            return spec.type, spec.entries()
-        return None, ()
-
-    def build(self, children: Sequence[Any]) -> Any:
-        return self.spec.unflatten(children)
-
     def build_each(self, rows: Iterable[Sequence[Any]]) -> Iterable[Any]:
-        cls, keys = self._as_one_layer()
-        # Quicker than unflatten. The row itself would not do: zip keeps it, and an old batch in it.
-        copy_tuple = cls is tuple and len(keys) > 1
-        return map(itemgetter(*keys) if copy_tuple else self.spec.unflatten, rows)
+        spec = self.spec
+        if spec.type is tuple and spec.num_nodes == spec.num_leaves + 1 > 2:
+            # Quicker than unflatten. zip's own tuple would not do: it keeps an old batch alive.
+            return map(itemgetter(*spec.entries()), rows)
+        return map(spec.unflatten, rows)
 
 
-def open_plain(tree: Any) -> tuple[Plain, list[Any]]:
+def _columns(spec: optree.PyTreeSpec, containers: Sequence[Any]) -> list[Sequence[Any]]:
+    cls, count = spec.type, len(containers)
+    if cls is None:
+        return [containers]
+    if cls is defaultdict or countOf(map(type, containers), cls) != count:
+        return list(zip(*map(spec.flatten_up_to, containers)))
+    if sum(map(len, containers)) != count * spec.num_children:
+        raise ValueError
+    return [
+        column
+        for key, child in zip(spec.entries(), spec.children())
+        for column in _columns(child, [container[key] for container in containers])
+    ]
+
+
+def open_plain(tree: Any, is_child: Callable[[Any], bool], depth: int) -> tuple[Plain, list[Any]]:
     try:
-        children, spec = optree.tree_flatten(
-            tree, _ends_layer, none_is_leaf=True, namespace=NAMESPACE
-        )
+        children, spec = optree.tree_flatten(tree, is_child, none_is_leaf=True, namespace=NAMESPACE)
     except RecursionError:
         raise too_deep() from None
+    room = MAX_DEPTH - depth
+    if spec.num_nodes - len(children) > room and max(map(len, spec.paths()), default=0) > room:
+        raise too_deep()
     return Plain(spec), children
-
-
-MAX_DEPTH = 100
 
 
 def too_deep() -> Fault:
@@ -118,16 +108,24 @@ def _find_difference(spec: optree.PyTreeSpec, value: Any) -> None:
 
 def optree_namespace(cls: type) -> str | None:
     """A namespace in which the class is registered with optree, which offers no way to ask."""
-    found = None
-    for key in list(optree.registry._NODETYPE_REGISTRY):
-        if key is cls:
-            found = found or NAMESPACE  # the global namespace shows through ours
-        elif type(key) is tuple and key[1] is cls and found != NAMESPACE:
-            found = key[0]
-    return found
+    registry = getattr(optree.registry, "_NODETYPE_REGISTRY", {})
+    return _namespaces(len(registry), next(reversed(registry), None)).get(cls)
+
+
+@lru_cache(1)
+def _namespaces(size: int, latest: Any) -> dict[type, str]:
+    """The arguments change with each registration."""
+    keys = list(getattr(optree.registry, "_NODETYPE_REGISTRY", ()))
+    named = {key[1]: key[0] for key in keys if type(key) is tuple}
+    return named | {key: NAMESPACE for key in keys if type(key) is not tuple}  # the global one
 
 
 def optree_functions(cls: type) -> tuple[Any, Any]:
     """The functions that flatten and rebuild a class registered with optree."""
-    entry: Any = optree.register_pytree_node.get(cls, namespace=optree_namespace(cls) or "")
+    entry: Any = optree.register_pytree_node.get(cls, namespace=_namespace_for(cls))
     return entry.flatten_func, entry.unflatten_func
+
+
+@constant_when_compiled
+def _namespace_for(cls: type) -> str:
+    return optree_namespace(cls) or ""

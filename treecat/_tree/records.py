@@ -2,14 +2,16 @@
 
 import copy
 import dataclasses
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from operator import attrgetter, countOf, is_
 from types import MemberDescriptorType
 from typing import Any
 
+from .._backends.compiling import constant_when_compiled, is_compiling
 from .._errors import Attribute, other_keys
-from .._leaves.compiling import constant_when_compiled
-from .node import Node, require_length
+from .node import Node, Purpose, require_length
 
 _UNSET = object()
 
@@ -40,27 +42,37 @@ def _slot_names(cls: type) -> str:
 class Record(Node):
     """A SimpleNamespace, and the base of the classes that declare their fields.
 
-    Attributes that are not declared were derived from one batch, so they are dropped unless the
-    rows stay as they are (`whole`).
+    Attributes that are not declared were derived from one batch, so they are dropped when the rows
+    change.
     """
 
-    def __init__(self, first: Any, whole: bool) -> None:
+    stored: tuple[str, ...] = ("names",)
+
+    def __init__(self, first: Any, purpose: Purpose) -> None:
         self.cls = type(first)
-        self.whole = whole
+        self._keeps_attributes = purpose == "map"
         self.names = list(self._fields(first))
-        self.keys = [Attribute(name) for name in self.names]
+
+    @property
+    def keys(self) -> list[Attribute]:  # type: ignore[override]
+        return [Attribute(name) for name in self.names]
 
     def declared(self, record: Any) -> Iterable[str]:
         return list(record.__dict__)
 
     def _fields(self, record: Any) -> dict[str, Any]:
-        fields = {name: getattr(record, name, _UNSET) for name in self.declared(record)}
-        fields = {name: value for name, value in fields.items() if value is not _UNSET}
-        return fields | instance_attributes(record) if self.whole else fields
+        fields = {
+            name: value
+            for name in self.declared(record)
+            if (value := getattr(record, name, _UNSET)) is not _UNSET
+        }
+        return fields | instance_attributes(record) if self._keeps_attributes else fields
 
     def open(self, container: Any) -> Sequence[Any]:
         fields = self._fields(container)
-        if len(fields) != len(self.names) or not all(name in fields for name in self.names):
+        if list(fields) == self.names:
+            return list(fields.values())
+        if fields.keys() != set(self.names):
             raise other_keys(fields, self.names, "field")
         return [fields[name] for name in self.names]
 
@@ -75,36 +87,47 @@ class Record(Node):
 
 
 class Dataclass(Record):
-    def __init__(self, first: Any, whole: bool) -> None:
-        self._declared = self._field_names(first)
-        super().__init__(first, whole)
+    """A dataclass or an attrs class."""
 
-    def _field_names(self, record: Any) -> list[str]:
-        return [field.name for field in dataclasses.fields(record)]
+    def __init__(self, first: Any, purpose: Purpose) -> None:
+        self._declared = _field_names(type(first)).split()
+        super().__init__(first, purpose)
 
     def declared(self, record: Any) -> Iterable[str]:
         return self._declared
 
+    def columns(self, containers: Sequence[Any]) -> Iterable[Sequence[Any]]:
+        are_alike = countOf(map(type, containers), self.cls) == len(containers)
+        if are_alike and self.names == self._declared and not is_compiling():
+            with suppress(AttributeError):  # a field that is not set, which `open` will name
+                return [[*map(attrgetter(name), containers)] for name in self.names]
+        return super().columns(containers)
+
     def blank(self) -> Any:
-        return object.__new__(self.cls)
-
-
-class Attrs(Dataclass):
-    def _field_names(self, record: Any) -> list[str]:
-        return [field.name for field in record.__attrs_attrs__]
-
-    def blank(self) -> Any:
-        record = super().blank()
+        record: Any = object.__new__(self.cls)
         if hasattr(self.cls, "_attrs_cached_hash"):
             object.__setattr__(record, "_attrs_cached_hash", None)
         return record
 
 
+@constant_when_compiled
+def _field_names(cls: type) -> str:
+    return _cached_field_names(cls)
+
+
+@lru_cache(256)
+def _cached_field_names(cls: Any) -> str:
+    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else cls.__attrs_attrs__
+    return " ".join(field.name for field in fields)
+
+
 class Pydantic(Record):
-    def __init__(self, first: Any, whole: bool) -> None:
-        super().__init__(first, False)
-        self._given = set(first.model_fields_set)
-        self._private = first.__pydantic_private__ if whole else None
+    stored = ("names", "given", "private")
+
+    def __init__(self, first: Any, purpose: Purpose) -> None:
+        super().__init__(first, "join")
+        self.given = sorted(first.model_fields_set)
+        self.private = first.__pydantic_private__ if purpose == "map" else None
 
     def declared(self, record: Any) -> Iterable[str]:
         return [*type(record).model_fields, *(record.model_extra or ())]
@@ -120,13 +143,13 @@ class Pydantic(Record):
         cls: Any = self.cls
         values = dict(zip(self.names, children, strict=True))
         extra = {name: values.pop(name) for name in self.names if name not in cls.model_fields}
-        model = self.blank()
+        model = cls.__new__(cls)
         model.__setstate__(
             {
                 "__dict__": values,
-                "__pydantic_fields_set__": set(self._given),
+                "__pydantic_fields_set__": set(self.given),
                 "__pydantic_extra__": extra if cls.model_config.get("extra") == "allow" else None,
-                "__pydantic_private__": dict(self._private or self._private_defaults()) or None,
+                "__pydantic_private__": dict(self.private or self._private_defaults()) or None,
             }
         )
         return model
@@ -135,18 +158,28 @@ class Pydantic(Record):
 class Tuple(Node):
     """A tuple of any class: a namedtuple, one of torch's return types, or another subclass."""
 
-    def __init__(self, first: Any, whole: bool) -> None:
+    _original: Any = None
+
+    def __init__(self, first: Any, purpose: Purpose) -> None:
         cls = self.cls = type(first)
-        self._is_structseq = hasattr(cls, "n_sequence_fields")
-        names = getattr(cls, "__match_args__" if self._is_structseq else "_fields", ())
+        names = getattr(
+            cls, "__match_args__" if hasattr(cls, "n_sequence_fields") else "_fields", ()
+        )
         named = len(names) == len(first)
         self.keys = [Attribute(name) for name in names] if named else range(len(first))
+        if purpose == "map":  # it may have more than its entries, as a time.struct_time does
+            self._original = first
 
     def open(self, container: Any) -> Sequence[Any]:
-        return require_length(container, len(self.keys))
+        remedy = ""
+        if self.cls is tuple:
+            remedy = 'If its entries are rows, pass lists={<path>: "rows"}.'
+        return require_length(container, len(self.keys), remedy)
 
     def build(self, children: Sequence[Any]) -> Any:
-        if self._is_structseq or self.cls is tuple:
+        if self._original is not None and all(map(is_, children, self._original)):
+            return self._original
+        if self.cls is tuple or hasattr(self.cls, "n_sequence_fields"):
             return self.cls(children)
         return tuple.__new__(self.cls, children)
 
@@ -154,13 +187,43 @@ class Tuple(Node):
 class Fields(Node):
     """A list whose entries are fields, like a tuple's."""
 
-    def __init__(self, first: Any) -> None:
+    check: Callable[[Any], None] | None = None  # holds later items to what the first showed
+
+    def __init__(self, first: Any, purpose: Purpose) -> None:
         self.cls = type(first)
         self.keys = range(len(first))
 
     def open(self, container: Any) -> Sequence[Any]:
-        remedy = 'The list was read as fields. If its entries are rows, pass lists="rows".'
-        return require_length(container, len(self.keys), remedy)
+        require_length(container, len(self.keys), READ_AS_FIELDS)
+        if self.check is not None:
+            self.check(container)
+        return container  # type: ignore[no-any-return]
 
     def build(self, children: Sequence[Any]) -> Any:
         return self.cls(children)
+
+
+READ_AS_FIELDS = (
+    'The list was read as fields. If its entries are rows, pass lists={<path>: "rows"}.'
+)
+
+
+class TensorDataset(Node):
+    """torch's TensorDataset. Its rows are tuples, as its own indexing gives them."""
+
+    _is_cut = False
+
+    def __init__(self, first: Any, purpose: Purpose) -> None:
+        self.cls = type(first)
+        self.keys = range(len(first.tensors))
+        self._is_cut = purpose == "cut"
+
+    def open(self, container: Any) -> Sequence[Any]:
+        return require_length(container.tensors, len(self.keys))
+
+    def build(self, children: Sequence[Any]) -> Any:
+        if self._is_cut:
+            return tuple(children)
+        dataset: Any = object.__new__(self.cls)
+        dataset.tensors = tuple(children)
+        return dataset

@@ -1,12 +1,12 @@
-"""Classes that come with their own way to flatten: ours, optree's, JAX's and torch's."""
+"""Classes that come with their own way to flatten: ours, JAX's, torch's and optree's."""
 
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
+from .._backends.registry import claim
 from .._errors import Attribute
-from .._leaves.registry import claim
-from .node import Node, require_length, require_same_static
+from .node import Node, Purpose, require_length, require_same_static
 from .plain import optree_functions
 
 C = TypeVar("C", bound=type)
@@ -16,63 +16,52 @@ Unflatten = Callable[[Any, Any], Any]
 REGISTERED: dict[type, tuple[Flatten, Unflatten]] = {}
 
 
+def jax_registry() -> Any:
+    # The public is_tree_node is missing before JAX 0.10, and says yes to every namedtuple.
+    return getattr(sys.modules.get("jax._src.tree_util"), "_registry", ())
+
+
+def torch_registry() -> Any:
+    return getattr(sys.modules.get("torch.utils._pytree"), "SUPPORTED_NODES", ())
+
+
 class Registered(Node):
     """A class from `register_node`."""
 
-    def __init__(self, first: Any, whole: bool) -> None:
-        self.cls = type(first)
-        children, self.static = self.flatten(first)
-        self.keys = _names_of(children, first)
+    stored = ("static",)
 
-    def flatten(self, container: Any) -> tuple[Sequence[Any], Any]:
-        children, static = REGISTERED[self.cls][0](container)
-        return list(children), static
+    def __init__(self, first: Any, purpose: Purpose) -> None:
+        self.cls = type(first)
+        children, self.static, *_ = self.functions()[0](first)
+        self.keys = _names_of(list(children), first)
+
+    def functions(self) -> tuple[Any, Any]:
+        return REGISTERED[self.cls]
 
     def open(self, container: Any) -> Sequence[Any]:
-        children, static = self.flatten(container)
+        children, static, *_ = self.functions()[0](container)
         require_same_static(static, self.static)
-        return require_length(children, len(self.keys))
+        return require_length(list(children), len(self.keys))
 
     def build(self, children: Sequence[Any]) -> Any:
-        return REGISTERED[self.cls][1](self.static, tuple(children))
+        return self.functions()[1](self.static, tuple(children))
 
 
 class OptreeNode(Registered):
-    def flatten(self, container: Any) -> tuple[Sequence[Any], Any]:
-        children, static, *_ = optree_functions(self.cls)[0](container)
-        return list(children), static
-
-    def build(self, children: Sequence[Any]) -> Any:
-        return optree_functions(self.cls)[1](self.static, tuple(children))
-
-
-class TorchNode(Registered):
-    def _definition(self) -> Any:
-        return sys.modules["torch.utils._pytree"].SUPPORTED_NODES[self.cls]
-
-    def flatten(self, container: Any) -> tuple[Sequence[Any], Any]:
-        children, static = self._definition().flatten_fn(container)
-        return list(children), static
-
-    def build(self, children: Sequence[Any]) -> Any:
-        return self._definition().unflatten_fn(list(children), self.static)
+    def functions(self) -> tuple[Any, Any]:
+        return optree_functions(self.cls)
 
 
 class JaxNode(Registered):
-    def __init__(self, first: Any, whole: bool) -> None:
-        super().__init__(first, whole)
-        self._treedef = self._one_level(first)[1]
+    def functions(self) -> tuple[Any, Any]:
+        entry = jax_registry()[self.cls]
+        return entry.to_iter, entry.from_iter
 
-    def _one_level(self, container: Any) -> Any:
-        answers = iter([False])  # JAX asks about the container first
-        return sys.modules["jax"].tree_util.tree_flatten(container, lambda _: next(answers, True))
 
-    def flatten(self, container: Any) -> tuple[Sequence[Any], Any]:
-        children, treedef = self._one_level(container)
-        return children, treedef.node_data()[1]
-
-    def build(self, children: Sequence[Any]) -> Any:
-        return self._treedef.unflatten(children)
+class TorchNode(Registered):
+    def functions(self) -> tuple[Any, Any]:
+        entry = torch_registry()[self.cls]
+        return entry.flatten_fn, lambda static, children: entry.unflatten_fn([*children], static)
 
 
 def _names_of(children: Sequence[Any], container: Any) -> list[Any]:

@@ -1,80 +1,93 @@
-"""Which rule opens a class. Nothing is cached, so a late registration anywhere takes effect."""
+"""Which rule opens a class. Registries are asked each time, so a late registration takes effect."""
 
 import dataclasses
 import sys
 from collections import UserList, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import lru_cache
 from types import SimpleNamespace
-from typing import Any
 
-from .._leaves.compiling import constant_when_compiled
-from .._leaves.registry import derives_from
-from .mappings import AnyMapping, BatchEncoding
+from .._backends.compiling import constant_when_compiled
+from .._backends.registry import backend_for, derives_from
+from .mappings import AnyMapping, BatchEncoding, Group
 from .node import Node
 from .plain import PLAIN, optree_namespace
-from .records import Attrs, Dataclass, Pydantic, Record, Tuple
-from .registered import REGISTERED, JaxNode, OptreeNode, Registered, TorchNode
+from .records import Dataclass, Fields, Pydantic, Record, TensorDataset, Tuple
+from .registered import (
+    REGISTERED,
+    JaxNode,
+    OptreeNode,
+    Registered,
+    TorchNode,
+    jax_registry,
+    torch_registry,
+)
 
-NODES: dict[str, Callable[[Any, bool], Node]] = {
+NODES: dict[str, type[Node]] = {
+    "list": Fields,
     "registered": Registered,
     "encoding": BatchEncoding,
     "mapping": AnyMapping,
+    "group": Group,
     "jax": JaxNode,
     "torch": TorchNode,
     "optree": OptreeNode,
     "tuple": Tuple,
     "dataclass": Dataclass,
-    "attrs": Attrs,
     "pydantic": Pydantic,
     "namespace": Record,
+    "tensor dataset": TensorDataset,
 }
 
 
-def _known_to_jax(cls: type) -> bool:
-    # The public is_tree_node is missing before JAX 0.10, and says yes to every namedtuple.
-    trees = sys.modules.get("jax._src.tree_util")
-    return trees is not None and cls in trees._registry
-
-
-def _known_to_torch(cls: type) -> bool:
-    pytree = sys.modules.get("torch.utils._pytree")
-    return pytree is not None and cls in pytree.SUPPORTED_NODES
+def is_container(cls: type) -> bool:
+    return backend_for(cls) is None and rule_for(cls) != ""
 
 
 @constant_when_compiled
 def rule_for(cls: type) -> str:
-    """A key of `NODES`, "plain", "list", or "" for a class that is no container."""
+    """A key of `NODES`, "plain", or "" for a class that is no container."""
     if cls is list or cls is deque:
         return "list"
     if cls in PLAIN:
         return "plain"
     if cls in REGISTERED:
         return "registered"
-    # The registries would rebuild these with their constructor, or in another key order.
+    rule, beats_registries = _own_rule(cls)
+    if beats_registries:
+        return rule
+    # A registry comes before a dataclass's fields, since it knows which of them are static.
+    if cls in jax_registry():
+        return "jax"
+    if cls in torch_registry():
+        return "torch"
+    return rule if optree_namespace(cls) is None else "optree"
+
+
+@lru_cache(256)
+def _own_rule(cls: type) -> tuple[str, bool]:
+    """The rule by the class alone, and whether a registry would rebuild it wrongly."""
     if hasattr(cls, "n_sequence_fields"):
-        return "tuple"
+        return "tuple", True
+    if derives_from(cls, "h5py", ("Group",)) or derives_from(cls, "zarr", ("Group",)):
+        return "group", True
     if issubclass(cls, Mapping):
         if derives_from(cls, "transformers.tokenization_utils_base", ("BatchEncoding",)):
-            return "encoding"
-        if any(base.__name__ in ("ModelOutput", "FrozenDict") for base in cls.__mro__):
-            return "mapping"
-    # A registry comes before a dataclass's fields, since it knows which of them are static.
-    if _known_to_jax(cls):
-        return "jax"
-    if _known_to_torch(cls):
-        return "torch"
-    if optree_namespace(cls) is not None:
-        return "optree"
-    if issubclass(cls, Mapping):
-        return "mapping"
+            return "encoding", True
+        return "mapping", any(
+            base.__name__ in ("ModelOutput", "FrozenDict") for base in cls.__mro__
+        )
     if issubclass(cls, tuple):
-        return "tuple"
+        return "tuple", False
     if issubclass(cls, (list, UserList, deque)):
-        return "list"
-    if dataclasses.is_dataclass(cls):
-        return "dataclass"
-    if hasattr(cls, "__attrs_attrs__"):
-        return "attrs"
+        return "list", False
+    if dataclasses.is_dataclass(cls) or hasattr(cls, "__attrs_attrs__"):
+        return "dataclass", False
     if derives_from(cls, "pydantic.main", ("BaseModel",)):
-        return "pydantic"
-    return "namespace" if issubclass(cls, SimpleNamespace) else ""
+        return "pydantic", False
+    if derives_from(cls, "torch.utils.data", ("TensorDataset",)):
+        base = sys.modules["torch.utils.data"].TensorDataset
+        # A subclass may transform its rows, or have fewer.
+        is_as_base = all(getattr(cls, n) is getattr(base, n) for n in ("__getitem__", "__len__"))
+        return "tensor dataset" if is_as_base else "", False
+    return "namespace" if issubclass(cls, SimpleNamespace) else "", False

@@ -48,15 +48,16 @@ class Structure:
         return found
 
     def build(self, leaves: Sequence[Any]) -> Any:
-        return self.node.build(self._group(leaves, Structure.build) if self.inner else leaves)
+        return self.node.build(self.children(leaves, Structure.build) if self.inner else leaves)
 
     def build_each(self, columns: Sequence[Iterable[Any]]) -> Iterable[Any]:
         """A tree for each row of the columns, lazily, with no Python step for a leaf."""
         if self.inner:
-            columns = self._group(columns, Structure.build_each)
+            columns = self.children(columns, Structure.build_each)
         return self.node.build_each(zip(*columns) if columns else repeat(()))
 
-    def _group(self, leaves: Sequence[Any], make: Callable[..., Any]) -> list[Any]:
+    def children(self, leaves: Sequence[Any], make: Callable[..., Any]) -> list[Any]:
+        """The node's children, with `make(structure, its leaves)` for those that are no leaves."""
         children: list[Any] = []
         rest = iter(leaves)
         for position, inner in self.inner.items():

@@ -1,7 +1,8 @@
 """The collectives that we use, and the agreement that keeps a failure from being a hang."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from .._errors import TreeError
 
 _NOTES = 3  # every agreement has one size, so that a failure can answer any of them
 _LONGEST_MESSAGE = 2000
+STAGING_BYTES = 16 * 2**20
 
 
 class Channel:
@@ -21,6 +23,7 @@ class Channel:
         self.group = group
         self.ranks, self.own = [0], 0  # `ranks` has the global rank at each place
         self._is_broken = False
+        self._staging: Tensor | None = None
         if dist.is_available() and dist.is_initialized():
             self.own = dist.get_rank(group)
             if self.own < 0:
@@ -28,13 +31,22 @@ class Channel:
             self.ranks = dist.get_process_group_ranks(group or dist.group.WORLD)
             self._backends = str(dist.get_backend_config(group))
 
+    @cached_property
+    def gpu(self) -> torch.device:
+        """This rank's: the one given to `init_process_group`, or else the current one."""
+        bound = getattr(self.group or dist.group.WORLD, "bound_device_id", None)
+        return bound or torch.device("cuda", torch.cuda.current_device())
+
     def _wire(self, device: torch.device) -> torch.device:
         """The device from which the backend moves a tensor that is on `device`."""
-        if device.type == "cuda" and "cuda:nccl" in self._backends:
-            return device
-        if "cpu:" in self._backends:
-            return torch.device("cpu")
-        return torch.device("cuda", torch.cuda.current_device())
+        is_on_nccl = device.type == "cuda" and "cuda:nccl" in self._backends
+        return self.gpu if is_on_nccl or "cpu:" not in self._backends else torch.device("cpu")
+
+    def reserve(self) -> None:
+        """Gets the memory for staging. Once the ranks have agreed, a lack would hang them."""
+        if self._staging is None and len(self.ranks) > 1:
+            wire = self._wire(torch.device("cpu"))
+            self._staging = torch.empty(STAGING_BYTES, dtype=torch.uint8, device=wire)
 
     def agree(self, *notes: int, error: Exception | None = None) -> list[list[int]]:
         """Every rank's notes. If any rank has an error, all raise."""
@@ -42,19 +54,30 @@ class Channel:
             return [list(notes)]
         self._is_broken = True  # until the end: what is raised from here, all ranks know
         own = [error is not None, *notes, *[0] * (_NOTES - len(notes))]
-        rows = [row.tolist() for row in self.collect(torch.tensor(own, device="cpu"), None)]
+        sent = torch.tensor(own, device=self._wire(torch.device("cpu")))
+        received = sent.new_empty(len(self.ranks), len(own))
+        dist.all_gather(list(received), sent, self.group)
+        rows = received.tolist()
         if any(failed for failed, *_ in rows):
             self._raise_together(error)
         self._is_broken = False
         return [row[1 : 1 + len(notes)] for row in rows]
+
+    def share(self, value: Any) -> list[Any]:
+        """Every rank's small Python object."""
+        values = [value] * len(self.ranks)
+        if len(values) > 1:
+            is_on_gpu = self._wire(torch.device("cpu")).type == "cuda"
+            with torch.cuda.device(self.gpu) if is_on_gpu else nullcontext():
+                dist.all_gather_object(values, value, self.group)
+        return values
 
     def _raise_together(self, error: Exception | None) -> None:
         report = None
         if error is not None:
             path = tuple(map(_plain, error.path)) if isinstance(error, TreeError) else None
             report = f"{type(error).__name__}: {str(error)[:_LONGEST_MESSAGE]}", path
-        reports: list[Any] = [None] * len(self.ranks)
-        dist.all_gather_object(reports, report, self.group)
+        reports = self.share(report)
         if error is not None:
             error.add_note(f"This is rank {self.ranks[self.own]}. The other ranks raise too.")
             return
@@ -72,36 +95,49 @@ class Channel:
                 self.agree(error=error)
             raise
 
-    def collect(self, own: Tensor, dst: int | None) -> Sequence[Tensor]:
-        """Every rank's CPU tensor of one size, on all ranks or only on `dst`."""
-        own = own.to(self._wire(own.device))
-        parts = own.new_empty(len(self.ranks) if dst in (None, self.own) else 0, len(own))
+    def collect(self, own: Tensor, parts: Tensor, dst: int | None) -> None:
+        """Fills `parts` with every rank's bytes on the CPU, on all ranks or only on `dst`."""
+        world = len(self.ranks)
+        if self._wire(own.device) == own.device:
+            return self._collect(own, parts, dst)
+        assert self._staging is not None
+        step = len(self._staging) // (world + 1)
+        for start in range(0, len(own), step):
+            size = min(step, len(own) - start)
+            staged = self._staging[: (world + 1) * size].view(world + 1, size)
+            self._collect(
+                staged[0].copy_(own[start : start + size]), staged[1 : 1 + len(parts)], dst
+            )
+            parts[:, start : start + size] = staged[1 : 1 + len(parts)]
+        return None
+
+    def _collect(self, own: Tensor, parts: Tensor, dst: int | None) -> None:
         if dst is None:
             dist.all_gather(list(parts), own, self.group)
         else:
             dist.gather(own, list(parts) or None, self.ranks[dst], self.group)
-        return list(parts.cpu())
 
     def start(self, data: Tensor, source: int, dst: int | None) -> Callable[[], object]:
         """Starts to move bytes from `source` into the others' `data`. The result waits for it."""
-        wire, is_source = self._wire(data.device), source == self.own
-        staged = data
-        if wire != data.device:
-            staged = data.to(wire) if is_source else torch.empty_like(data, device=wire)
+        if self._wire(data.device) == data.device:
+            return self._start(data, source, dst)
+        assert self._staging is not None
+        for part in data.split(len(self._staging)):
+            staged = self._staging[: len(part)]
+            self._start(staged.copy_(part) if source == self.own else staged, source, dst)()
+            if source != self.own:
+                part.copy_(staged)
+        return lambda: None
+
+    def _start(self, data: Tensor, source: int, dst: int | None) -> Callable[[], object]:
         work: Any
         if dst is None:
-            work = dist.broadcast(staged, self.ranks[source], self.group, async_op=True)
-        elif is_source:
-            work = dist.isend(staged, self.ranks[dst], self.group)
+            work = dist.broadcast(data, self.ranks[source], self.group, async_op=True)
+        elif source == self.own:
+            work = dist.isend(data, self.ranks[dst], self.group)
         else:
-            work = dist.irecv(staged, self.ranks[source], self.group)
-
-        def wait() -> None:
-            work.wait()
-            if staged is not data and not is_source:
-                data.copy_(staged)
-
-        return wait
+            work = dist.irecv(data, self.ranks[source], self.group)
+        return work.wait  # type: ignore[no-any-return]
 
 
 def _plain(step: Any) -> Any:

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._leaves.torch import KIND as TORCH
 from ._channel import Channel
 from ._parcel import Label, Large, Parcel, Received
 
@@ -19,9 +18,11 @@ class Landing:
     It is a guess, since paths are matched later. `joined` checks it, and a wrong one costs a copy.
     """
 
-    def __init__(self, labels: Sequence[Sequence[Label]], own: int, large: Sequence[Large]) -> None:
+    def __init__(
+        self, labels: Sequence[Sequence[Label]], channel: Channel, large: Sequence[Large]
+    ) -> None:
         self._labels = [[label for label in rank if label.offset is None] for rank in labels]
-        self._own, self._large = own, large
+        self._channel, self._own, self._large = channel, channel.own, large
         self.slots: list[list[Any]] = [[None] * len(rank) for rank in self._labels]
         self._buffers: list[tuple[Tensor, list[tuple[int, int]]]] = []
         self._wholes: dict[int, tuple[list[Any], Any]] = {}
@@ -38,9 +39,8 @@ class Landing:
     def _allocate(self, members: list[tuple[int, int]]) -> None:
         labels = [self._labels[rank][number] for rank, number in members]
         sizes = [label.nbytes for label in labels]
-        gpus = (array.data.device for array in self._large if array.data.is_cuda)
-        device = next(gpus, "cuda") if labels[0].on_gpu else "cpu"
-        buffer = TORCH.allocate((sum(sizes),), [torch.empty(0, dtype=torch.uint8, device=device)])
+        device = self._channel.gpu if labels[0].on_gpu else "cpu"
+        buffer = torch.empty(sum(sizes), dtype=torch.uint8, device=device)
         for (rank, number), slot in zip(members, buffer.split(sizes)):
             self.slots[rank][number] = slot
         if all(label.shape for label in labels):
@@ -52,13 +52,13 @@ class Landing:
 
     def arrays(self) -> list[list[Any]]:
         """Each rank's large arrays, once their bytes have arrived."""
-        arrays = [list(map(_array, *pair)) for pair in zip(self._labels, self.slots)]
+        arrays = [list(map(Label.array, *pair)) for pair in zip(self._labels, self.slots)]
         arrays[self._own] = [array.array for array in self._large]
         for buffer, members in self._buffers:
             labels = [self._labels[rank][number] for rank, number in members]
             shape = (sum(label.shape[0] for label in labels), *labels[0].shape[1:])
             pieces = [arrays[rank][number] for rank, number in members]
-            self._wholes[id(pieces[0])] = pieces, _array(labels[0]._replace(shape=shape), buffer)
+            self._wholes[id(pieces[0])] = pieces, labels[0]._replace(shape=shape).array(buffer)
         return arrays
 
     def joined(self, column: Sequence[Any]) -> Any:
@@ -70,30 +70,29 @@ class Landing:
         return whole
 
 
-def _array(label: Label, data: Tensor) -> Any:
-    return label.array(data if label.library == "torch" else data.numpy())
-
-
 def exchange(channel: Channel, contents: Any, dst: int | None) -> tuple[list[Any], Landing] | None:
     """Every rank's contents, or None off `dst`. To be called inside `sharing_failure`."""
     own = channel.own
     if len(channel.ranks) == 1:
-        return [contents], Landing([], own, [])
-    parcel = Parcel(contents)
+        return [contents], Landing([], channel, [])
+    parcel = Parcel(contents, channel)
+    channel.reserve()
     notes = channel.agree(parcel.size, len(parcel.large), -1 if dst is None else dst)
     sizes, counts, destinations = zip(*notes)
     for rank, destination in zip(channel.ranks, destinations):
         if destination != destinations[0]:
             raise ValueError(f"Rank {rank} gathers to another dst than rank {channel.ranks[0]}.")
-    payloads = channel.collect(parcel.payload(max(sizes)), dst)
+    payload = parcel.payload(max(sizes))
+    payloads = payload.new_empty(len(sizes) if dst in (None, own) else 0, len(payload))
+    channel.collect(payload, payloads, dst)
     if dst not in (None, own):
         if any(counts):
             channel.agree()
         for wait in [channel.start(array.data, own, dst) for array in parcel.large]:
             wait()
         return None
-    received = list(map(Received, payloads))
-    landing = Landing([other.labels for other in received], own, parcel.large)
+    received = [Received(payload, channel) for payload in payloads]
+    landing = Landing([other.labels for other in received], channel, parcel.large)
     if any(counts):
         channel.agree()  # all have the memory, so nobody is left waiting for a rank without
     sent = [array.data for array in parcel.large] if dst is None else []

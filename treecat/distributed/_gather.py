@@ -5,13 +5,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from .._backend import Backend, LeafOptions, RowNumbers
+from .._backends.python import ROWS
+from .._backends.registry import backend_for
 from .._cut.index import as_array
 from .._errors import Fault
-from .._join.columns import JoinColumn, cat_column, join_columns
-from .._join.options import JoinOptions, Sides
-from .._leaves.kind import Join, Kind, Selection
-from .._leaves.registry import kind_of_type
-from .._tree.lists import Lists, list_rule
+from .._join.joiner import JoinColumn, join_column, join_items
+from .._join.plan import JoinPlan
+from .._tree.leaves import move_tree
+from .._tree.options import Dim, Lists, Options, Paths, Sides
 from ._channel import Channel
 from ._exchange import Landing, exchange
 
@@ -23,27 +25,31 @@ def all_gather(
     *,
     index: Any = None,
     group: Any = None,
+    dim: Dim = 0,
     pad: Any = None,
     pad_side: Sides = "right",
     lists: Lists = None,
+    whole: Paths = None,
+    device: Any = None,
 ) -> T:
     """`cat` of every rank's tree, in rank order, on every rank. The result is a copy.
+
+    The options not listed here are those of `cat`.
 
     Args:
         tree: This rank's part, or None if it has none. If no rank has one, the result is None.
         index: The data set's row number for each local row. The result is then in that order,
             with each row once. Leaves without rows keep one entry for each rank with a tree.
         group: The process group. Without one, and without a default one, this rank is the world.
-        pad: As in `cat`.
-        pad_side: As in `cat`.
-        lists: As in `cat`.
+        device: Where the result's arrays go.
 
     Examples:
         >>> import treecat.distributed
         >>> treecat.distributed.all_gather({"name": ["c", "a", "c"]}, index=[2, 0, 2])
         {'name': ['a', 'c']}
     """
-    return _gather(tree, None, index, group, pad, pad_side, lists)  # type: ignore[no-any-return]
+    options = dim, lists, whole, pad, pad_side
+    return _gather(tree, None, index, group, options, device)  # type: ignore[no-any-return]
 
 
 def gather(
@@ -52,9 +58,12 @@ def gather(
     *,
     index: Any = None,
     group: Any = None,
+    dim: Dim = 0,
     pad: Any = None,
     pad_side: Sides = "right",
     lists: Lists = None,
+    whole: Paths = None,
+    device: Any = None,
 ) -> T | None:
     """`all_gather` to the one global rank `dst`. The others get None. The result is a copy.
 
@@ -63,17 +72,21 @@ def gather(
         >>> treecat.distributed.gather({"name": ["a", "b"], "loss": 0.5})
         {'name': ['a', 'b'], 'loss': [0.5]}
     """
-    return _gather(tree, dst, index, group, pad, pad_side, lists)  # type: ignore[no-any-return]
+    options = dim, lists, whole, pad, pad_side
+    return _gather(tree, dst, index, group, options, device)  # type: ignore[no-any-return]
 
 
-def _gather(
-    tree: Any, dst: int | None, index: Any, group: Any, pad: Any, pad_side: Sides, lists: Lists
-) -> Any:
+def _gather(tree: Any, dst: int | None, index: Any, group: Any, options: Any, device: Any) -> Any:
     channel, result = Channel(group), None
     with channel.sharing_failure():
-        options = JoinOptions(list_rule(lists, 0), pad, pad_side)
+        plan = JoinPlan(Options(*options))
         if dst is not None and dst not in channel.ranks:
             raise ValueError(f"dst={dst} is not a rank of the group.")
+        try:
+            is_to_cpu = str(device).startswith("cpu")  # first, so that no GPU holds every rank's
+            tree = move_tree(tree, device) if is_to_cpu else tree
+        except Fault as fault:
+            raise fault.explain("gather", "tree") from None
         contents = tree, None if index is None else _row_numbers(index)
         arrived = exchange(channel, contents, None if dst is None else channel.ranks.index(dst))
         if arrived is not None:
@@ -81,7 +94,7 @@ def _gather(
             join = join_landed(arrived[1])
             if any(index is not None for index in indices):
                 join = _in_data_order(join, indices)
-            result = join_ranks(ranks, trees, options, join) if trees else None
+            result = join_ranks(ranks, trees, plan, join, device) if trees else None
         channel.agree()
     return result
 
@@ -100,34 +113,67 @@ def with_trees(channel: Channel, contents: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def join_landed(landing: Landing) -> JoinColumn:
-    def join_column(kind: Kind, column: Sequence[Any], join: Join) -> Any:
-        joined = landing.joined(column) if join.dim == 0 else None
-        return cat_column(kind, column, join) if joined is None else joined
+    def join(backend: Backend, pieces: Sequence[Any], options: LeafOptions, plan: JoinPlan) -> Any:
+        joined = landing.joined(pieces) if options.axis == 0 and backend.has_rows else None
+        return join_column(backend, pieces, options, plan) if joined is None else joined
 
-    return join_column
+    return join
 
 
-def join_ranks(ranks: Sequence[int], trees: Any, options: JoinOptions, join: JoinColumn) -> Any:
+def join_ranks(
+    ranks: Sequence[int], trees: Any, plan: JoinPlan, join: JoinColumn, device: Any = None
+) -> Any:
     try:
-        return join_columns(trees, options, join)
+        trees = trees if device is None else [move_tree(tree, device) for tree in trees]
+        return join_items(trees, plan, join)
     except Fault as fault:
         raise fault.explain("gather", "tree", ranks) from None
 
 
-def _in_data_order(join_all: JoinColumn, indices: Sequence[Any]) -> JoinColumn:
-    given = np.concatenate([index for index in indices if index is not None])
-    firsts = Selection(np.unique(given, return_index=True)[1].astype(np.int64))
+def rows_at(joined: Any, rows: RowNumbers, axis: int) -> Any:
+    """These rows of a joined leaf, if it has any."""
+    backend = ROWS if isinstance(joined, list) else backend_for(type(joined))
+    if backend is None or backend.length(joined, axis) is None:
+        return joined
+    return backend.take(joined, rows, axis)
 
-    def join_column(kind: Kind, column: Sequence[Any], join: Join) -> Any:
-        joined = join_all(kind, column, join)
-        if kind.length(column[0], 0) is None or kind.length(joined, 0) is None:
-            return joined
-        for place, (piece, index) in enumerate(zip(column, indices)):
-            rows = (kind_of_type(type(piece)) or kind).length(piece, 0)
+
+def _in_data_order(join_all: JoinColumn, indices: Sequence[Any]) -> JoinColumn:
+    given = [index for index in indices if index is not None]
+    local = [
+        len(index)
+        for index in given
+        if len(index) and np.array_equal(np.sort(index), np.arange(len(index)))
+    ]
+    if len(local) > 1 and max(local) > 1:
+        raise ValueError(
+            "index= counts from 0 on several ranks, so all but one rank's rows would be dropped as "
+            "repeats. Pass the data set's row numbers, or leave index= out."
+        )
+    firsts = np.unique(np.concatenate(given), return_index=True)[1].astype(np.int64)
+
+    def join(backend: Backend, pieces: Sequence[Any], options: LeafOptions, plan: JoinPlan) -> Any:
+        joined = join_all(backend, pieces, options, plan)
+        for place, (piece, index) in enumerate(zip(pieces, indices)):
+            own = (
+                backend
+                if backend is ROWS or not backend.has_rows
+                else backend_for(type(piece)) or backend
+            )
+            rows = (
+                0
+                if getattr(piece, "shape", None) == (0,) and backend.has_rows
+                else own.length(piece, options.axis)
+            )
+            if rows is None:
+                return joined
             if rows != (0 if index is None else len(index)):
                 found = "no index" if index is None else f"an index of {len(index)}"
-                remedy = "Pass index= on every rank, with one number for each row."
+                remedy = (
+                    "Pass index= on every rank, with one number for each row. "
+                    "If this is no value for each row, pass whole=[<path>]."
+                )
                 raise Fault(f"has {rows} rows and {found}", remedy).in_item(place)
-        return kind.take(joined, firsts.beside(kind, joined), 0)
+        return rows_at(joined, firsts, options.axis)
 
-    return join_column
+    return join

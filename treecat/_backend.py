@@ -1,0 +1,208 @@
+"""The protocol of leaves. The core plans, and a backend supplies one library's primitives.
+
+A method that cannot give the right result raises Fault.
+"""
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from ._errors import Fault
+
+RowNumbers = npt.NDArray[np.int64]
+Shape = tuple[int, ...]
+Dtypes = Mapping[Hashable, Any]  # by column. The key is None for a leaf that is one column.
+CopyValues = Callable[[list[Any]], list[Any]]
+NOTHING: Mapping[Any, Any] = {}
+
+
+class LeafOptions(NamedTuple):
+    """The options of a call, as they apply to one path."""
+
+    axis: int = 0
+    fill: Any = None
+    side: str = "right"
+    keeps_lists: bool = False  # whether lists="rows" covers the path
+    stack: bool = False  # whether pieces are joined along a new axis
+
+
+class Summary(NamedTuple):
+    """What `describe` and errors show of a leaf."""
+
+    noun: str
+    dtype: str = ""
+    shape: Shape | None = None
+    device: str = ""  # as `device=` takes it
+    nbytes: int | None = None
+
+
+class Traits(NamedTuple):
+    """What the pieces of a join are compared by."""
+
+    form: str  # such as "dense" or "a pandas Series"
+    device: Any = None  # None for a leaf that goes wherever it is needed
+    dtypes: Dtypes = NOTHING
+    metadata: Mapping[str, Any] = NOTHING  # what the result has only once, such as attributes
+    labels: Any = None  # of the rows, in a library that aligns by label
+
+
+class Ragged(NamedTuple):
+    """Rows of different lengths, back to back."""
+
+    values: Any  # a NumPy array
+    lengths: RowNumbers
+    library: str = "numpy"  # in which padded batches are wanted
+
+
+class Encoded(NamedTuple):
+    """Bytes in a library's own file format."""
+
+    data: Any
+    suffix: str
+
+
+class RandomSource(NamedTuple):
+    """A random generator, or something else that an order of rows depends on."""
+
+    get_state: Callable[[], Any]
+    set_state: Callable[[Any], object]  # also takes a state that has been through JSON
+    permutation: Callable[[int], RowNumbers] | None = None
+    library: str = ""
+    is_global: bool = False
+
+
+@dataclass
+class ReadRequest:
+    """What the readers of one pass have in common."""
+
+    order: RowNumbers | None  # None for the data's own order
+    rows: int  # how many will be read
+    copy: bool
+    copy_values: CopyValues
+    spare_bytes: int  # what may still be spent on copies that are faster to cut
+    cache: dict[Hashable, Any] = field(default_factory=dict)  # such as the order on a device
+
+
+class Backend:
+    """One library's leaves. The defaults suit a table: it has rows along its first axis only."""
+
+    library = "python"
+    has_rows = True  # False if no leaf of this backend has
+    stacks = False  # whether `concat` can add an axis. If not, `stack` lists the samples.
+    is_handle = False  # whether copying a leaf might read a whole file
+    has_devices = False
+    is_thread_safe = True  # whether a prefetching thread may make its leaves
+    gives_trees = False  # whether `take` gives a container, whose lists `pad=` may be meant for
+
+    def summary(self, leaf: Any) -> Summary:
+        name = type(leaf).__name__
+        return Summary(f"a {name}", name, (self.length(leaf, 0) or 0,))
+
+    def length(self, leaf: Any, axis: int) -> int | None:
+        """The number of rows, or None for a leaf without rows."""
+        if axis != 0:
+            problem = f"is {self.summary(leaf).noun}, which has rows only along dim=0"
+            raise Fault(problem, "Convert it to an array, or give it its own dim={<path>: 0}.")
+        return len(leaf)
+
+    def take(self, leaf: Any, index: Any, axis: int) -> Any:
+        """One row for an int, a view for a slice where the library has views, else a copy.
+
+        A leaf without rows is passed on.
+        """
+        raise NotImplementedError
+
+    def copy(self, leaf: Any) -> Any:
+        """An equal leaf that shares no buffer with this one, and keeps no larger one alive."""
+        return self.take(leaf, np.arange(self.length(leaf, 0) or 0), 0)
+
+    def traits(self, leaf: Any, options: LeafOptions) -> Traits:
+        return Traits(f"a {type(leaf).__name__}")
+
+    def common_dtype(self, found: Collection[Any], like: Any, exact_integers: bool = False) -> Any:
+        """The dtype that holds every value of several different ones, or None."""
+        return None
+
+    def concat(self, pieces: Sequence[Any], options: LeafOptions, dtypes: Dtypes) -> Any:
+        """A copy of checked pieces, joined. `dtypes` has the result's columns in order."""
+        raise NotImplementedError
+
+    def to_device(self, leaf: Any, device: Any) -> Any:
+        return leaf
+
+    def encode(self, leaf: Any) -> Any:
+        """The leaf as a tree of values that have a stored form, or NotImplemented."""
+        return NotImplemented
+
+    def decode(self, parts: Any) -> Any:
+        raise NotImplementedError
+
+    # Optional hooks
+
+    def try_concat(self, pieces: Sequence[Any], options: LeafOptions) -> Any:
+        """The result of one native call that checks the pieces itself, or else None."""
+        return None
+
+    def reader(self, leaf: Any, axis: int, request: ReadRequest) -> "Reader":
+        return Reader(self, leaf, axis, request)
+
+    def unstack(self, leaf: Any, axis: int) -> Iterable[Any]:
+        return [self.take(leaf, row, axis) for row in range(self.length(leaf, axis) or 0)]
+
+    def map_objects(self, leaf: Any, change: CopyValues) -> Any:
+        """Replaces the Python objects in a new leaf, which `take` and `copy` leave shared."""
+        return leaf
+
+    def ragged(self, leaf: Any) -> Ragged | list[Any] | None:
+        """For `pad=`: rows that may differ in length, packed already or as a list."""
+        return None
+
+    def padded(self, batch: Any, options: LeafOptions) -> Any:
+        """For `pad=`: a batch of a leaf that describes the ragged rows at its path."""
+        return batch
+
+    def columns(self, leaf: Any) -> dict[Hashable, Any] | None:
+        """For `pad=`: a table's columns, each a leaf."""
+        return None
+
+
+class Reader:
+    """Cuts one leaf during one pass. Positions count along the pass's order."""
+
+    row_bytes = 0  # 0 to have each batch cut by itself, and not a block of them at once
+    batches_per_block: int | None = None  # for batches that do not share their block's memory
+    is_stored = False  # whether rows lie in chunks, so that many batches are loaded at once
+
+    def __init__(self, backend: Backend, leaf: Any, axis: int, request: ReadRequest) -> None:
+        self.backend, self.leaf, self.axis, self.request = backend, leaf, axis, request
+        self.order = request.order
+        self.is_thread_safe = backend.is_thread_safe
+
+    def index(self, start: int, stop: int) -> Any:
+        return slice(start, stop) if self.order is None else self.order[start:stop]
+
+    def read(self, start: int, stop: int) -> Any:
+        """The rows at these positions: a copy, unless the pass is in order and asks for views."""
+        index = self.index(start, stop)
+        if self.order is None and not self.request.copy:
+            return self.backend.take(self.leaf, index, self.axis)
+        return self.backend.map_objects(self.gather(index), self.request.copy_values)
+
+    def gather(self, index: Any) -> Any:
+        """`take`, with a copy for a slice too."""
+        rows = np.arange(index.start, index.stop) if isinstance(index, slice) else index
+        return self.backend.take(self.leaf, rows, self.axis)
+
+    def load(self, start: int, stop: int) -> Any:
+        """For a stored leaf: the rows at these positions, as a leaf that is quick to cut."""
+        return self.backend.take(self.leaf, self.index(start, stop), self.axis)
+
+    def batches(self, edges: range) -> Iterable[Any]:
+        """Batches of one size from one read. For small ones, the call is most of the cost."""
+        block, first = self.read(edges[0], edges[-1]), edges[0]
+        take, axis = self.backend.take, self.axis
+        return [take(block, slice(a - first, b - first), axis) for a, b in pairwise(edges)]

@@ -1,0 +1,1 @@
+"""A file for each library: all the code that knows it."""

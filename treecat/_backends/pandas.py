@@ -1,0 +1,212 @@
+"""pandas DataFrames, Series, indexes and extension arrays, always by position."""
+
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .._backend import (
+    Backend,
+    CopyValues,
+    Dtypes,
+    LeafOptions,
+    Ragged,
+    Reader,
+    ReadRequest,
+    Summary,
+    Traits,
+)
+from .._dtypes import NUMPY_DTYPES, common_name
+from .._errors import Fault
+from . import pandas_files
+from .numpy import NUMPY
+from .registry import backend_named
+
+_CLASSES = (pd.DataFrame, pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
+_LABELLED = (pd.DataFrame, pd.Series)
+_OBJECT = np.dtype(object)
+_WARNS_OF_VIEWS = pd.__version__ < "3"  # with SettingWithCopyWarning
+
+
+class _Categories(NamedTuple):
+    """Any unordered categorical. Comparing the categories piece by piece would be quadratic."""
+
+    dtype: Any  # of the categories. None if there are none.
+
+    def __str__(self) -> str:
+        return f"category of {self.dtype}"
+
+
+def _comparable(dtype: Any) -> Any:
+    if isinstance(dtype, pd.CategoricalDtype) and not dtype.ordered:
+        return _Categories(dtype.categories.dtype if len(dtype.categories) else None)
+    return dtype
+
+
+def _dtypes(leaf: Any) -> dict[Hashable, Any]:
+    if not isinstance(leaf, pd.DataFrame):
+        return {None: leaf.dtype}
+    if not leaf.columns.is_unique:
+        raise Fault("has two columns of one name", "Rename one: columns are matched by name.")
+    return dict(zip(leaf.columns.tolist(), leaf.dtypes.tolist(), strict=True))
+
+
+def _all_categories(found: Iterable[Any]) -> Any:
+    distinct = {id(dtype): dtype for dtype in found if isinstance(dtype, pd.CategoricalDtype)}
+    indexes = [dtype.categories for dtype in distinct.values()]
+    first, *others = [index for index in indexes if len(index)] or indexes
+    return pd.CategoricalDtype(first.append(others).unique())
+
+
+def _codes(column: Any, dtype: Any) -> Any:
+    """The column's codes among all categories, in a time that does not grow with their number."""
+    values = pd.Categorical(column)
+    return np.append(dtype.categories.get_indexer(values.categories), -1)[values.codes]
+
+
+def _holds_lists(column: Any) -> bool:
+    return column.dtype.kind == "O" and any(map(pd.api.types.is_list_like, column.dropna()[:1]))
+
+
+class Pandas(Backend):
+    library = "pandas"
+
+    def summary(self, leaf: Any) -> Summary:
+        noun = f"a pandas {type(leaf).__name__}"  # Polars has the same names
+        if isinstance(leaf, pd.DataFrame):
+            return Summary(noun, "DataFrame", leaf.shape, "cpu", int(leaf.memory_usage().sum()))
+        return Summary(noun, str(leaf.dtype), leaf.shape, "cpu", leaf.nbytes)
+
+    def take(self, leaf: Any, index: Any, axis: int) -> Any:
+        if not isinstance(index, (int, slice)):
+            return leaf.take(index)
+        if isinstance(index, int) and isinstance(leaf, pd.DataFrame) and len(set(leaf.dtypes)) > 1:
+            # pandas would cast the row to one numeric dtype, and round large integers.
+            return leaf.iloc[index : index + 1].astype(object).iloc[0]
+        return getattr(leaf, "iloc", leaf)[index]
+
+    def copy(self, leaf: Any) -> Any:
+        if isinstance(leaf, pd.Index):
+            return leaf.copy(deep=True)
+        if not isinstance(leaf, _LABELLED):
+            return super().copy(leaf)
+        copy = leaf.copy()
+        copy.index = leaf.index.copy(deep=True)
+        return copy
+
+    def traits(self, leaf: Any, options: LeafOptions) -> Traits:
+        cls = next(cls for cls in _CLASSES if isinstance(leaf, cls))
+        dtypes = {name: _comparable(dtype) for name, dtype in _dtypes(leaf).items()}
+        labels = leaf.index if cls in _LABELLED else None
+        return Traits(f"a pandas {cls.__name__}", dtypes=dtypes, labels=labels)
+
+    def common_dtype(self, found: Collection[Any], like: Any, exact_integers: bool = False) -> Any:
+        if any(isinstance(dtype, _Categories) for dtype in found):
+            typed = {dtype for dtype in found if dtype != _Categories(None)}
+            return next((d for d in typed if isinstance(d, _Categories) and len(typed) == 1), None)
+        if set(found) == {np.dtype(bool), _OBJECT}:  # how a blank among booleans is read
+            return _OBJECT
+        if all(map(pd.api.types.is_string_dtype, found)):  # object counts as one
+            return pd.concat([pd.Series([], dtype=dtype) for dtype in found]).dtype
+        names = [getattr(dtype, "numpy_dtype", dtype).name for dtype in found]
+        name = common_name(names, exact_integers=exact_integers)
+        if name is None or all(isinstance(dtype, np.dtype) for dtype in found):
+            return name and np.dtype(name)
+        return pd.array(np.empty(0, name)).dtype  # the nullable one
+
+    def concat(self, pieces: Sequence[Any], options: LeafOptions, dtypes: Dtypes) -> Any:
+        first = pieces[0]
+        if not isinstance(first, pd.DataFrame):
+            return self._concat_columns(pieces, dtypes[None])
+        categorical = [name for name, dtype in dtypes.items() if isinstance(dtype, _Categories)]
+        plain = {name: dtype for name, dtype in dtypes.items() if name not in categorical}
+        frames = [piece[list(plain)] for piece in pieces] if categorical else pieces
+        frames = [frame if _dtypes(frame) == plain else frame.astype(plain) for frame in frames]
+        joined = pd.concat(frames, sort=False) if len(frames) > 1 else self.copy(frames[0])
+        for name in categorical:
+            joined[name] = self._concat_columns(
+                [piece[name].array for piece in pieces], dtypes[name]
+            )
+        return joined if joined.columns.tolist() == list(dtypes) else joined[list(dtypes)].copy()
+
+    def _concat_columns(self, pieces: Sequence[Any], dtype: Any) -> Any:
+        first = pieces[0]
+        if isinstance(dtype, _Categories):
+            dtype = _all_categories(piece.dtype for piece in pieces)
+            codes = [_codes(piece, dtype) for piece in pieces]
+            values = pd.Categorical.from_codes(np.concatenate(codes), dtype=dtype)
+            if isinstance(first, pd.Series):
+                index = first.index.append([piece.index for piece in pieces[1:]])
+                return pd.Series(values, index.copy(deep=True), name=first.name)
+            return pd.Index(values, name=first.name) if isinstance(first, pd.Index) else values
+        pieces = [piece if piece.dtype == dtype else piece.astype(dtype) for piece in pieces]
+        if len(pieces) == 1:
+            return self.copy(pieces[0])
+        if isinstance(first, pd.Index):
+            return pieces[0].append(pieces[1:])
+        joined = pd.concat(map(pd.Series, pieces))
+        return joined if isinstance(first, pd.Series) else joined.array
+
+    def encode(self, leaf: Any) -> Any:
+        return pandas_files.encode(leaf)
+
+    def decode(self, parts: Any) -> Any:
+        return pandas_files.decode(parts)
+
+    def reader(self, leaf: Any, axis: int, request: ReadRequest) -> Reader:
+        return _PandasReader(self, leaf, axis, request)
+
+    def map_objects(self, leaf: Any, change: CopyValues) -> Any:
+        if isinstance(leaf, pd.DataFrame):
+            for position, dtype in enumerate(leaf.dtypes.tolist()):
+                if dtype == _OBJECT:
+                    column = leaf.iloc[:, position]
+                    if (changed := self.map_objects(column, change)) is not column:
+                        leaf.isetitem(position, changed.to_numpy())
+        elif isinstance(leaf, pd.Series) and leaf.dtype == _OBJECT:
+            values = leaf.tolist()
+            if (changed := change(values)) is not values:
+                return pd.Series(np.fromiter(changed, object), leaf.index, object, leaf.name)
+        return leaf
+
+    def ragged(self, leaf: Any) -> Ragged | list[Any] | None:
+        if isinstance(leaf, pd.DataFrame):
+            return None
+        if isinstance(leaf.dtype, pd.ArrowDtype):
+            values = getattr(leaf, "array", leaf).__arrow_array__()
+            return backend_named("pyarrow").ragged(values)  # type: ignore[no-any-return]
+        return NUMPY.ragged(np.asarray(leaf)) if leaf.dtype == _OBJECT else None
+
+    def columns(self, leaf: Any) -> dict[Hashable, Any] | None:
+        if not isinstance(leaf, pd.DataFrame) or not any(_holds_lists(c) for _, c in leaf.items()):
+            return None
+        numeric = [dtype in NUMPY_DTYPES.values() for dtype in _dtypes(leaf).values()]
+        return {
+            name: column.to_numpy() if is_numeric else column
+            for (name, column), is_numeric in zip(leaf.items(), numeric, strict=True)
+        }
+
+
+class _PandasReader(Reader):
+    def __init__(self, backend: Backend, leaf: Any, axis: int, request: ReadRequest) -> None:
+        super().__init__(backend, leaf, axis, request)
+        self._has_objects = _OBJECT in (leaf.dtypes.tolist() if leaf.ndim == 2 else [leaf.dtype])
+        self.row_bytes = 8 * (leaf.shape[1] + 1 if leaf.ndim == 2 else 2)
+
+    def read(self, start: int, stop: int) -> Any:
+        if self._has_objects or not self.request.copy:
+            return super().read(start, stop)
+        return self.gather(self.index(start, stop))
+
+    def batches(self, edges: range) -> Iterable[Any]:
+        block, first = self.read(edges[0], edges[-1]), edges[0]
+        rows = getattr(block, "iloc", block)
+        batches = (rows[start - first : stop - first] for start, stop in pairwise(edges))
+        if _WARNS_OF_VIEWS and isinstance(block, _LABELLED):
+            return (batch.copy(deep=False) for batch in batches)
+        return batches
+
+
+BACKEND = Pandas()

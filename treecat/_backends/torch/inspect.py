@@ -1,0 +1,92 @@
+"""What a tensor is besides its values. torch's private names are all here."""
+
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+PLAIN = (Tensor, torch.nn.Parameter)
+CHANNELS_LAST = {
+    4: (torch.channels_last, (0, 2, 3, 1)),
+    5: (torch.channels_last_3d, (0, 2, 3, 4, 1)),
+}
+_STRIDED = torch.strided
+
+
+def _private(path: str) -> Any:
+    """A private test of torch's. Without it, only tracing by that means stops working."""
+    found: Any = torch
+    for name in path.split("."):
+        found = getattr(found, name, None)
+    return found or (lambda *tensor: False)
+
+
+is_compiling = torch.compiler.is_dynamo_compiling
+_is_jit_tracing = _private("_C._is_tracing")
+_is_functorch = _private("_C._functorch.is_functorch_wrapped_tensor")
+_has_dispatch_mode = _private("utils._python_dispatch.is_in_torch_dispatch_mode")
+
+
+def is_traced(tensor: Tensor) -> bool:
+    """Whether a compiler, a tracer or torch.func must see every operation on the tensor."""
+    return bool(
+        is_compiling() or _has_dispatch_mode() or _is_jit_tracing() or _is_functorch(tensor)
+    )
+
+
+def is_sparse(tensor: Tensor) -> bool:
+    return tensor.layout is not _STRIDED
+
+
+def is_dense(tensor: Tensor) -> bool:
+    return tensor.layout is _STRIDED and not tensor.is_quantized and not tensor.is_nested
+
+
+def has_gradient(tensor: Tensor) -> bool:
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return True
+    has_tangents = getattr(forward_ad, "_current_level", 0) >= 0
+    return has_tangents and forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def is_just_data(tensor: Tensor) -> bool:
+    """Whether the values are all there is to keep, so that they may go through plain memory."""
+    if type(tensor) not in PLAIN or is_traced(tensor):
+        return False
+    return is_dense(tensor) and not has_gradient(tensor)
+
+
+def attributes(tensor: Tensor) -> dict[str, Any]:
+    """What a subclass keeps of its own. In a wrapper, such as a DTensor, that is its data."""
+    cls = type(tensor)
+    if cls in PLAIN or cls.__torch_dispatch__ is not Tensor.__torch_dispatch__:
+        return {}
+    return vars(tensor)
+
+
+def as_subclass(tensor: Tensor, cls: Any, kept: Any) -> Tensor:
+    """Gives back what an operation dropped: torchvision's classes, and anybody's attributes."""
+    if cls in PLAIN or issubclass(cls, torch.nn.Parameter):
+        return tensor
+    tensor = tensor.as_subclass(cls) if type(tensor) is Tensor else tensor
+    for name, value in kept.items():
+        vars(tensor).setdefault(name, value)
+    return tensor
+
+
+def memory_format(*tensors: Tensor) -> torch.memory_format:
+    """channels_last if every tensor's strides are in that order, and otherwise row order."""
+    if tensors[0].ndim not in CHANNELS_LAST or all(map(Tensor.is_contiguous, tensors)):
+        return torch.contiguous_format
+    found, axes = CHANNELS_LAST[tensors[0].ndim]
+    for tensor in tensors:
+        strides = [tensor.stride(axis) for axis in axes if tensor.shape[axis] > 1]
+        if tensor.numel() and not all(outer > inner > 0 for outer, inner in pairwise(strides)):
+            return torch.contiguous_format
+    return found
+
+
+def shared_storage(nbytes: int) -> Any:
+    return torch.UntypedStorage._new_shared(nbytes)

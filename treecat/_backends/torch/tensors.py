@@ -1,0 +1,268 @@
+"""The backend of tensors: dense, sparse and quantized."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._array import PLAIN_LAYOUT, ArrayBackend, Host, Layout, along, array_noun, require_numbers
+from ..._backend import Dtypes, LeafOptions, Reader, ReadRequest, Shape, Summary, Traits
+from ..._dtypes import STANDARD, dtype_name
+from ..._errors import Fault
+from ..numpy import NUMPY
+from .inspect import (
+    CHANNELS_LAST,
+    PLAIN,
+    as_subclass,
+    attributes,
+    has_gradient,
+    is_compiling,
+    is_dense,
+    is_just_data,
+    is_sparse,
+    is_traced,
+    memory_format,
+    shared_storage,
+)
+from .reader import TensorReader, index_beside
+from .views import IN_NUMPY, SIGNED, numpy_view, tensor_view
+
+_STANDARD = {getattr(torch, name) for name in STANDARD}
+# torch promotes anything to these only from dtypes that they hold.
+_PROMOTED_SAFELY = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
+_NO_INDEXING = {torch.uint16, torch.uint32, torch.uint64}
+_SPARSE_LAYOUTS = {str(layout): layout for layout in (torch.sparse_csr, torch.sparse_csc)}
+
+
+def _refuse_nested(tensor: Tensor) -> None:
+    if tensor.is_nested:
+        remedy = "Use a list of its rows, from unbind()."
+        raise Fault("is a nested tensor, which cannot be cut or joined", remedy)
+
+
+def _refuse_gradient(tensor: Tensor, loser: str) -> None:
+    if has_gradient(tensor):
+        remedy = "Detach it, or run under torch.no_grad()."
+        raise Fault(f"has a gradient, which {loser} would lose", remedy)
+
+
+def _like(source: Tensor, result: Tensor) -> Tensor:
+    if type(source) is Tensor:
+        return result
+    return as_subclass(result, type(source), attributes(source))
+
+
+def _in_layout_of(like: Tensor, coo: Tensor) -> Tensor:
+    if like.layout in (torch.sparse_bsr, torch.sparse_bsc):
+        raise Fault("is a block-sparse tensor", "Call to_sparse_coo() on it first.")
+    coo = coo.coalesce()
+    return coo if like.is_sparse or coo.ndim != 2 else coo.to_sparse(layout=like.layout)
+
+
+class Torch(ArrayBackend):
+    has_read_only_arrays = False
+
+    def namespace(self, array: Any) -> Any:
+        return torch
+
+    def summary(self, leaf: Any) -> Summary:
+        if leaf.is_nested:
+            return Summary("a nested tensor", dtype_name(leaf.dtype), None, str(leaf.device))
+        shape, nbytes = tuple(leaf.shape), None if is_sparse(leaf) else leaf.nbytes
+        return Summary(array_noun(shape), dtype_name(leaf.dtype), shape, str(leaf.device), nbytes)
+
+    def length(self, leaf: Any, axis: int) -> int | None:
+        _refuse_nested(leaf)
+        return super().length(leaf, axis)
+
+    def take(self, leaf: Any, index: Any, axis: int) -> Any:
+        if not leaf.ndim:
+            return leaf
+        axis %= leaf.ndim
+        if isinstance(index, int):
+            if is_sparse(leaf):
+                return leaf.to_sparse_coo().select(axis, index)
+            return leaf[along(axis, index)[:-1]] if axis else leaf[index]
+        if isinstance(index, slice):
+            if (index.step or 1) > 0 and not is_sparse(leaf):
+                return _like(leaf, leaf[along(axis, index)] if axis else leaf[index])
+            rows = range(leaf.shape[axis])[index]
+            index = rows.start + rows.step * torch.arange(len(rows), device=leaf.device)
+        elif is_compiling() or (isinstance(index, Tensor) and is_traced(index)):
+            index = torch.as_tensor(index, device=leaf.device)  # unchecked, and perhaps a mask
+            return leaf[along(axis, index if index.dtype is torch.bool else index.long())]
+        elif not isinstance(index, Tensor):
+            index = index_beside(index, leaf)
+        return self._gather(leaf, index, axis)
+
+    def _gather(self, tensor: Tensor, index: Tensor, axis: int) -> Tensor:
+        if is_sparse(tensor):
+            return _in_layout_of(tensor, tensor.to_sparse_coo().index_select(axis, index))
+        if tensor.dtype in _NO_INDEXING:
+            signed = tensor.view(SIGNED[tensor.itemsize])
+            return _like(tensor, self._gather(signed, index, axis).view(tensor.dtype))
+        if type(tensor) in PLAIN and tensor.is_contiguous():
+            return tensor.index_select(axis, index)
+        rows = tensor[along(axis, index)] if axis else tensor[index]
+        return _like(tensor, rows.contiguous(memory_format=memory_format(tensor)))
+
+    def copy(self, leaf: Any) -> Any:
+        if is_sparse(leaf) or leaf.is_nested:
+            return leaf.clone()
+        return _like(leaf, leaf.clone(memory_format=memory_format(leaf)))
+
+    def traits(self, leaf: Any, options: LeafOptions) -> Traits:
+        _refuse_nested(leaf)
+        form = str(leaf.layout).removeprefix("torch.") if is_sparse(leaf) else "dense"
+        if leaf.is_quantized:
+            if leaf.qscheme() != torch.per_tensor_affine:
+                raise Fault("is quantized per channel", "Call dequantize() on it first.")
+            form = f"quantized with scale {leaf.q_scale()} and zero point {leaf.q_zero_point()}"
+        return Traits(form, leaf.device, {}, attributes(leaf))
+
+    def concat(self, pieces: Sequence[Any], options: LeafOptions, dtypes: Dtypes) -> Any:
+        join: Any = torch.stack if options.stack else torch.cat
+        if is_sparse(pieces[0]):
+            return _in_layout_of(pieces[0], join([p.to_sparse_coo() for p in pieces], options.axis))
+        result = join(tuple(pieces), options.axis)
+        if result.ndim in CHANNELS_LAST and not options.stack and is_dense(result):
+            result = result.contiguous(memory_format=memory_format(*pieces))
+        subclassed = [piece for piece in pieces if type(piece) not in PLAIN]
+        return _like(subclassed[0], result) if subclassed else result
+
+    def to_device(self, leaf: Any, device: Any) -> Any:
+        if not isinstance(device, (str, int, torch.device)):
+            remedy = 'Pass a name such as "cpu", which every library knows.'
+            raise Fault(f"is a torch tensor, which cannot go to a {type(device).__name__}", remedy)
+        return _like(leaf, leaf.to(device))
+
+    def encode(self, leaf: Any) -> Any:
+        if leaf.layout is not torch.sparse_coo and str(leaf.layout) not in _SPARSE_LAYOUTS:
+            return NotImplemented
+        coo = leaf.detach().to_sparse_coo().coalesce()
+        parts = {"indices": coo.indices(), "values": coo.values(), "shape": tuple(coo.shape)}
+        return parts | {"layout": str(leaf.layout)}
+
+    def decode(self, parts: Any) -> Any:
+        coo = torch.sparse_coo_tensor(
+            parts["indices"], parts["values"], parts["shape"], check_invariants=True
+        ).coalesce()
+        layout = _SPARSE_LAYOUTS.get(parts["layout"])
+        return coo if layout is None else coo.to_sparse(layout=layout)
+
+    def try_concat(self, pieces: Sequence[Any], options: LeafOptions) -> Any:
+        """torch checks types, shapes and devices. That leaves dtypes and subclasses to us."""
+        first = pieces[0]
+        dtype = first.dtype
+        if dtype not in _STANDARD or type(first) is not Tensor or is_compiling():
+            return None
+        try:
+            if not first.nbytes or first.is_nested:  # it raises for a sparse tensor
+                return None
+            if dtype not in _PROMOTED_SAFELY:
+                for piece in pieces:
+                    if piece.dtype is not dtype:
+                        return None
+            join: Any = torch.stack if options.stack or not first.ndim else torch.cat
+            result = join(pieces, options.axis) if options.axis and first.ndim else join(pieces)
+        except Exception:  # the checked way finds the fault, or raises this again
+            return None
+        return result if result.dtype is dtype and type(result) is Tensor else None
+
+    def reader(self, leaf: Any, axis: int, request: ReadRequest) -> Reader:
+        return TensorReader(self, leaf, axis % leaf.ndim, request)
+
+    def unstack(self, leaf: Any, axis: int) -> Iterable[Any]:
+        if is_sparse(leaf) or type(leaf) not in PLAIN:
+            return super().unstack(leaf, axis)
+        return torch.unbind(leaf, axis)
+
+    def is_traced(self, array: Any) -> bool:
+        return is_traced(array) or array.is_meta
+
+    def astype(self, array: Any, dtype: Any) -> Any:
+        return _like(
+            array, array.to(dtype) if array.numel() else torch.empty_like(array, dtype=dtype)
+        )
+
+    def full(self, shape: Shape, fill: Any, like: Any) -> Any:
+        if is_sparse(like):
+            return torch.zeros(shape, dtype=like.dtype, device=like.device, layout=torch.sparse_coo)
+        if like.dtype in _STANDARD or like.is_complex():
+            return like.new_full(shape, fill)
+        return like.new_full(shape, fill, dtype=torch.float32).to(
+            like.dtype
+        )  # older torch's float8
+
+    def to_numpy(self, array: Any) -> Any:
+        _refuse_gradient(array, "another library")
+        if not is_dense(array) or is_traced(array) or array.is_meta:
+            form = self.traits(array, LeafOptions()).form
+            state = "traced or without values" if form == "dense" else form
+            raise Fault(f"is {state}, which only torch can hold", "Keep it in torch.")
+        values = numpy_view(array.detach() if array.is_cpu else array.detach().cpu())
+        if array.dtype in IN_NUMPY:
+            return values
+        if (dtype := NUMPY.dtype_named(dtype_name(array.dtype), None)) is None:
+            remedy = "Cast it to a wider dtype, or install ml_dtypes."
+            raise Fault(f"has dtype {dtype_name(array.dtype)}, which NumPy lacks", remedy)
+        return values.view(dtype)
+
+    def from_numpy(self, array: Any, like: Any = None) -> Any:
+        require_numbers(array, "torch")
+        return tensor_view(array, getattr(torch, dtype_name(array.dtype)))
+
+    def to_host(self, array: Any, force: bool = False) -> Host | None:
+        layout = PLAIN_LAYOUT
+        if not (array.is_cpu and is_just_data(array)):
+            if not force:
+                return None
+            _refuse_gradient(array, "a file")
+            if not is_dense(array) or array.is_meta or is_traced(array):
+                return None
+            if type(array) not in PLAIN:
+                if type(array).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+                    return None
+                layout = Layout(subclass=(type(array), attributes(array)))
+            array = array.as_subclass(Tensor).detach().cpu()
+        if array.ndim > 3 and memory_format(array) is not torch.contiguous_format:
+            layout = layout._replace(axes=CHANNELS_LAST[array.ndim][1])
+        return numpy_view(array), array.dtype, layout
+
+    def from_host(self, values: Any, dtype: Any, layout: Layout) -> Any:
+        tensor = tensor_view(values, dtype)
+        return tensor if layout.subclass is None else as_subclass(tensor, *layout.subclass)
+
+    def allocate(self, shape: Shape, host: Host) -> tuple[Any, Callable[[], Any]]:
+        _, dtype, layout = host
+        order = CHANNELS_LAST[len(shape)][0] if layout.axes else torch.contiguous_format
+        tensor = torch.empty(shape, dtype=dtype, device="cpu", memory_format=order)
+        return numpy_view(tensor), lambda: tensor
+
+
+class SharedTorch(Torch):
+    """Stacks into shared memory, from where a DataLoader's worker sends a batch with no copy."""
+
+    shares_results = True
+
+    def try_concat(self, pieces: Sequence[Any], options: LeafOptions) -> Any:
+        return None
+
+    def concat(self, pieces: Sequence[Any], options: LeafOptions, dtypes: Dtypes) -> Any:
+        first = pieces[0]
+        if not (options.stack and first.is_cpu and all(map(is_just_data, pieces))):
+            return super().concat(pieces, options, dtypes)
+        return torch.stack(tuple(pieces), out=_shared((len(pieces), *first.shape), first.dtype))
+
+    def allocate(self, shape: Shape, host: Host) -> tuple[Any, Callable[[], Any]]:
+        tensor = _shared(shape, host[1])
+        return numpy_view(tensor), lambda: tensor
+
+
+def _shared(shape: Shape, dtype: torch.dtype) -> Tensor:
+    tensor = torch.empty(0, dtype=dtype, device="cpu")
+    if nbytes := math.prod(shape) * dtype.itemsize:
+        tensor.set_(shared_storage(nbytes))
+    return tensor.view(shape)

@@ -1,0 +1,124 @@
+"""xarray's DataArrays and Datasets. `dim` counts their dimensions, which xarray matches by name."""
+
+from collections.abc import Collection, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from .._array import axis_of
+from .._backend import Backend, Dtypes, LeafOptions, Summary, Traits
+from .._errors import Fault
+from .numpy import NUMPY
+
+_STACKED = "sample"
+
+
+def _variables(leaf: Any) -> dict[Hashable, Any]:
+    if isinstance(leaf, xr.Dataset):
+        return dict(leaf.variables)
+    return {None: leaf.variable, **leaf.coords.variables}
+
+
+def _row_dimension(leaf: Any, axis: int) -> Hashable | None:
+    """A Dataset has no order of dimensions, so its variables with the most of them decide."""
+    arrays = list(leaf.data_vars.values()) if isinstance(leaf, xr.Dataset) else [leaf]
+    ndim = max((array.ndim for array in arrays), default=0)
+    names = {a.dims[axis_of(a.shape, axis)] for a in arrays if a.ndim == ndim > 0}
+    if len(names) > 1:
+        problem = f"is a Dataset whose rows could be along {' or '.join(sorted(map(repr, names)))}"
+        raise Fault(problem, "Transpose it, or select the variables that share their rows.")
+    return next(iter(names), None)
+
+
+def _new_dimension(leaf: Any) -> str:
+    name = _STACKED
+    while name in leaf.dims or name in _variables(leaf):
+        name += "_"
+    return name
+
+
+def _stored(variable: Any) -> Any:
+    return variable.dims, variable.values, dict(variable.attrs)
+
+
+class Xarray(Backend):
+    library = "xarray"
+    stacks = True
+
+    def summary(self, leaf: Any) -> Summary:
+        name, shape = type(leaf).__name__, tuple(leaf.sizes.values())
+        return Summary(
+            f"an xarray {name}", str(getattr(leaf, "dtype", name)), shape, "", leaf.nbytes
+        )
+
+    def length(self, leaf: Any, axis: int) -> int | None:
+        name = _row_dimension(leaf, axis)
+        return None if name is None else int(leaf.sizes[name])
+
+    def take(self, leaf: Any, index: Any, axis: int) -> Any:
+        name = _row_dimension(leaf, axis)
+        if name is None:
+            return leaf
+        rows = leaf.isel({name: index})
+        # Indexing leaves the attributes, and the variables without this dimension, shared.
+        return rows if isinstance(index, (int, slice)) else rows.copy(deep=True)
+
+    def copy(self, leaf: Any) -> Any:
+        return leaf.compute().copy(deep=True) if not leaf.chunks else leaf.copy(deep=True)
+
+    def traits(self, leaf: Any, options: LeafOptions) -> Traits:
+        name = None if options.stack else _row_dimension(leaf, options.axis)
+        variables = _variables(leaf)
+        metadata = {"attrs": dict(leaf.attrs), "rows": name}
+        metadata["sizes"] = {other: size for other, size in leaf.sizes.items() if other != name}
+        for key, variable in variables.items():
+            is_joined = (
+                name in variable.dims if name else key not in leaf.coords or not variable.ndim
+            )
+            values = None if is_joined else variable.values
+            metadata[str(key or "values")] = set(variable.dims), dict(variable.attrs), values
+        dtypes = {key: variable.dtype for key, variable in variables.items()}
+        form = f"an xarray {type(leaf).__name__}"
+        return Traits(form, None, dtypes, metadata, leaf.indexes.get(name))
+
+    def common_dtype(self, found: Collection[Any], like: Any, exact_integers: bool = False) -> Any:
+        are_numpy = all(isinstance(dtype, np.dtype) for dtype in found)
+        return NUMPY.common_dtype(found, None) if are_numpy else None
+
+    def concat(self, pieces: Sequence[Any], options: LeafOptions, dtypes: Dtypes) -> Any:
+        first = pieces[0]
+        name = None if options.stack else _row_dimension(first, options.axis)
+        checked: Any = {"compat": "override", "join": "override", "combine_attrs": "override"}
+        if name is not None:
+            minimal = {"data_vars": "minimal"} if isinstance(first, xr.Dataset) else {}
+            joined = xr.concat(pieces, name, coords="minimal", **minimal, **checked)
+            return (
+                joined.copy(deep=True) if len(pieces) == 1 or _has_static(first, name) else joined
+            )
+        name = _new_dimension(first)
+        scalars = [key for key, coordinate in first.coords.items() if not coordinate.ndim]
+        pieces = [piece.expand_dims(name, options.axis if piece.dims else 0) for piece in pieces]
+        everything = {"data_vars": "all"} if isinstance(first, xr.Dataset) else {}
+        return xr.concat(pieces, name, coords=scalars, **everything, **checked).copy(deep=True)
+
+    def encode(self, leaf: Any) -> Any:
+        coords = {key: _stored(variable) for key, variable in leaf.coords.variables.items()}
+        if isinstance(leaf, xr.DataArray):
+            return {"array": _stored(leaf), "coords": coords, "name": leaf.name}
+        variables = {key: _stored(variable) for key, variable in leaf.data_vars.items()}
+        return {"variables": variables, "coords": coords, "attrs": dict(leaf.attrs)}
+
+    def decode(self, parts: Any) -> Any:
+        if "variables" in parts:
+            return xr.Dataset(parts["variables"], parts["coords"], parts["attrs"])
+        dims, values, attrs = parts["array"]
+        return xr.DataArray(values, parts["coords"], dims, parts["name"], attrs)
+
+
+def _has_static(leaf: Any, name: Hashable) -> bool:
+    """Whether the result would share a variable with the first piece. Indexes are immutable."""
+    return any(name not in v.dims and k not in leaf.indexes for k, v in _variables(leaf).items())
+
+
+BACKEND = Xarray()

@@ -1,0 +1,168 @@
+"""An epoch: an order of rows and the edges of its batches. Small functions make one."""
+
+import heapq
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._backend import RowNumbers
+
+
+class Epoch(NamedTuple):
+    order: RowNumbers | None  # None for the data's own
+    edges: Sequence[int]  # positions in the order. A range may end after `stop`.
+    stop: int
+
+    @property
+    def batch_count(self) -> int:
+        return len(self.edges) - 1
+
+    @property
+    def row_count(self) -> int:
+        return self.stop - self.edges[0]
+
+    def span(self, number: int) -> tuple[int, int]:
+        return self.edges[number], min(self.edges[number + 1], self.stop)
+
+    def rows(self, start: int, stop: int) -> RowNumbers:
+        return np.arange(start, stop) if self.order is None else self.order[start:stop]
+
+    def edge_array(self) -> RowNumbers:
+        edges = self.edges
+        found = (
+            np.arange(edges.start, edges.stop, edges.step) if isinstance(edges, range) else edges
+        )
+        return np.minimum(found, self.stop)
+
+    def part(self, first: int, last: int) -> "Epoch":
+        """The batches from number `first` up to `last`."""
+        edges = self.edges[first : last + 1]
+        return Epoch(self.order, edges, min(edges[-1], self.stop))
+
+    def select(self, numbers: Sequence[int] | RowNumbers) -> "Epoch":
+        """Any of the batches, in a new order."""
+        numbers = np.asarray(numbers, np.int64)
+        if len(numbers) and (np.diff(numbers) == 1).all():
+            return self.part(int(numbers[0]), int(numbers[-1]) + 1)
+        edges = self.edge_array()
+        starts, sizes = edges[numbers], np.diff(edges)[numbers]
+        positions = np.arange(sizes.sum()) + np.repeat(starts - np.cumsum(sizes) + sizes, sizes)
+        return of_sizes(positions if self.order is None else self.order[positions], sizes)
+
+    def rebased(self) -> "Epoch":
+        """The same batches, of data that holds just these rows, in this order."""
+        edges, start = self.edges, self.edges[0]
+        if isinstance(edges, range):
+            return Epoch(None, range(0, edges.stop - start, edges.step), self.stop - start)
+        return Epoch(None, [edge - start for edge in edges], self.stop - start)
+
+    def after(self, position: int) -> "Epoch":
+        position = min(position, self.stop)
+        later = [edge for edge in self.edge_array().tolist() if edge > position]
+        return Epoch(self.order, [position, *later], self.stop)
+
+    def blocks(self, batches: int) -> Iterator[range]:
+        """For batches of one size: their edges, `batches` at a time. A short one is by itself."""
+        edges = self.edges
+        assert isinstance(edges, range)
+        full = self.row_count // edges.step
+        for first in range(0, full, batches):
+            yield edges[first : min(first + batches, full) + 1]
+        if full < self.batch_count:
+            yield range(edges[full], self.stop + 1, self.stop - edges[full])
+
+
+def fixed(
+    order: RowNumbers | None, start: int, stop: int, size: int, drop_last: bool = False
+) -> Epoch:
+    start = min(start, stop)
+    stop -= (stop - start) % size * drop_last
+    return Epoch(order, range(start, stop + size, size), stop)
+
+
+def of_sizes(order: RowNumbers, sizes: RowNumbers) -> Epoch:
+    if len(sizes) and (sizes[:-1] == sizes[0]).all() and sizes[-1] <= sizes[0]:
+        return fixed(order, 0, len(order), int(sizes[0]))
+    return Epoch(order, [0, *np.cumsum(sizes).tolist()], len(order))
+
+
+def sizes_within(lengths: RowNumbers, max_tokens: int, size: int | None) -> RowNumbers:
+    """The sizes of batches that take the longest rows first and keep to a budget of tokens."""
+    longest_first = np.sort(lengths)[::-1]
+    fitting = np.clip(
+        max_tokens // np.where(longest_first, longest_first, 1), 1, size or len(lengths)
+    )
+    fitting = fitting.astype(np.int64).tolist()
+    edges = [0]
+    while edges[-1] < len(fitting):
+        edges.append(edges[-1] + fitting[edges[-1]])
+    return np.diff(np.minimum(edges, len(fitting)))
+
+
+def by_length(
+    lengths: RowNumbers, sizes: RowNumbers, permutation: Callable[[int], RowNumbers] | None
+) -> Epoch:
+    """Rows of like length together, the longest first, or else in batches of a random order."""
+    rows = np.arange(len(lengths)) if permutation is None else permutation(len(lengths))
+    if permutation is not None:
+        rows = rows[: sizes.sum()]  # so that it is not always the shortest that are dropped
+    shortfall = lengths.max(initial=0) - lengths[rows]
+    if shortfall.dtype.kind == "i":  # narrow integers are sorted by radix
+        shortfall = shortfall.astype(np.min_scalar_type(shortfall.max(initial=0)))
+    epoch = of_sizes(rows[np.argsort(shortfall, kind="stable")][: sizes.sum()], sizes)
+    return epoch if permutation is None else epoch.select(permutation(len(sizes)))
+
+
+def filled_up(epoch: Epoch, size: int) -> Epoch:
+    """Each batch with `size` rows: a shorter one repeats its last."""
+    edges = epoch.edge_array()
+    if (np.diff(edges) == size).all():
+        return epoch
+    positions = np.minimum(edges[:-1, None] + np.arange(size), edges[1:, None] - 1).ravel()
+    return fixed(
+        positions if epoch.order is None else epoch.order[positions], 0, len(positions), size
+    )
+
+
+def evened_out(epoch: Epoch, world: int, drop_last: bool, splits_last_step: bool) -> Epoch:
+    """The epoch with as many batches for each of `world` ranks, who take them in turns.
+
+    Batches are split for that. Rows are repeated, or dropped, only where there are too few.
+    """
+    count, edges = epoch.batch_count, epoch.edge_array()
+    if not count or world == 1:
+        return epoch
+    if (
+        splits_last_step
+    ):  # evenly, as one process would have had it with batches `world` times as large
+        first = (count - 1) // world * world
+        rows = max(epoch.stop - int(edges[first]), world)
+        found = [
+            *edges[:first].tolist(),
+            *(int(edges[first]) - (-rows * rank // world) for rank in range(world + 1)),
+        ]
+    else:
+        found = _split(edges.tolist(), -count % world)
+        found += range(epoch.stop + 1, epoch.stop + 1 + (1 - len(found)) % world)
+    if found[-1] == epoch.stop:
+        return Epoch(epoch.order, found, epoch.stop)
+    if drop_last:
+        return Epoch(epoch.order, found[:-world], found[-1 - world])
+    order = epoch.rows(0, epoch.stop)
+    repeats = np.resize(order[found[-1 - world] :], found[-1] - epoch.stop)
+    return Epoch(np.concatenate([order, repeats]), found, found[-1])
+
+
+def _split(edges: list[int], times: int) -> list[int]:
+    """Halves the largest batch, `times` times or until each has one row."""
+    largest: list[Any] = heapq.nsmallest(times, ((a - b, a) for a, b in pairwise(edges)))
+    for _ in range(times):
+        negative_size, start = heapq.heappop(largest)
+        if negative_size == -1:
+            break
+        edges.append(middle := start - negative_size // 2)
+        heapq.heappush(largest, (start - middle, start))
+        heapq.heappush(largest, (negative_size + middle - start, middle))
+    return sorted(edges)

@@ -1,1 +1,0 @@
-"""Leaves: one protocol (`Kind`), and one file for each library that implements it."""

@@ -1,0 +1,204 @@
+"""One call of `map_batches`: its checked arguments, and the loop."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._backend import RowNumbers
+from .._cut.batches import Batches
+from .._cut.cutter import Cutter
+from .._cut.epoch import Epoch, filled_up, fixed
+from .._errors import Fault, Path, TreeError, integer, listing
+from .._join.cat import progress_bar
+from .._join.joiner import Joiner
+from .._join.plan import JoinPlan
+from .._storage.directory import Where
+from .._tree.leaves import leaves_in
+from .._tree.options import Options
+from .._tree.schema import Decision
+from .outputs import OutputJoiner
+
+if TYPE_CHECKING:
+    from .stored import StoredBatches
+
+
+class Job:
+    def __init__(
+        self,
+        fn: Callable[[Any], Any],
+        tree: Any,
+        batch_size: int | None,
+        options: Options,
+        aligned: bool,
+        pad_last: bool,
+        device: Any,
+        directory: Where,
+        resume: bool,
+    ) -> None:
+        if not callable(fn):
+            raise TypeError(f"fn must be a function of one batch, not {type(fn).__name__}.")
+        if resume and directory is None:
+            raise ValueError("resume=True needs directory=, where the finished batches are kept.")
+        if pad_last and not aligned:
+            raise ValueError("pad_last=True cannot tell which rows to trim with aligned=False.")
+        self.fn, self.options, self.aligned, self.pad_last = fn, options, aligned, pad_last
+        self.directory, self.resume = directory, resume
+        self.lengths: RowNumbers | None = None
+        self.has_own_batches = not isinstance(tree, Batches)
+        self._output_device = device
+        if isinstance(tree, Batches):
+            self._take_batches(tree, batch_size)
+        else:
+            self._make_batches(tree, batch_size, device)
+        if not self.epoch.batch_count:
+            raise TreeError("map_batches got no rows, so the result has no structure.")
+        self.destinations = self._destinations()
+        if self.destinations is not None and not aligned:
+            raise ValueError(
+                "With aligned=False the outputs cannot be put in the data's order, so the batches "
+                "must be in it. Leave out shuffle, lengths and max_tokens, or use cat."
+            )
+
+    def _make_batches(self, tree: Any, batch_size: int | None, device: Any) -> None:
+        self.size: int | None = integer("batch_size", batch_size, 1)
+        self.cutter = Cutter(tree, self.options, device=device, prefers_rows=self.aligned)
+        self.data = self.cutter.measure()
+        self.epoch = fixed(None, 0, self.data.rows, self.size)
+        if device is not None:
+            leaves = (pair for leaf in self.data.leaves for pair in leaves_in(leaf))
+            homes = (
+                backend.summary(leaf).device for backend, leaf in leaves if backend.has_devices
+            )
+            self._output_device = (
+                None
+                if self.directory is not None
+                else next(filter(None, homes), "cpu").split(",")[0]
+            )
+
+    def _take_batches(self, batches: Batches[Any], batch_size: int | None) -> None:
+        schedule = batches._schedule
+        if batch_size is not None:
+            raise TypeError("The batches have their size already, so leave out batch_size.")
+        if schedule.shard is not None:
+            raise ValueError(
+                "These batches are one rank's share, which may repeat rows. Leave out shard=, and "
+                "use treecat.distributed.map_batches."
+            )
+        if self.pad_last and (schedule.size is None or schedule.max_tokens is not None):
+            raise ValueError("pad_last=True needs batches of one batch_size.")
+        self.cutter, self.size, self.lengths = batches._cutter, schedule.size, schedule.lengths
+        self.data = self.cutter.measure()
+        self.epoch = schedule.epoch(schedule.draw(self.data.rows))[0]
+
+    def _destinations(self) -> RowNumbers | None:
+        """The place in the result of each row, as it runs. None if they run in order."""
+        if self.epoch.order is None:
+            return None
+        rows = self.epoch.rows(self.epoch.edges[0], self.epoch.stop)
+        if (rows[1:] >= rows[:-1]).all():
+            return None
+        if len(rows) == self.data.rows and np.bincount(rows).max() == 1:
+            return rows
+        places = np.empty(len(rows), np.int64)
+        places[np.argsort(rows, kind="stable")] = np.arange(len(rows))
+        return places
+
+    def run(
+        self,
+        numbers: Sequence[int] | None = None,
+        stored: "StoredBatches | None" = None,
+        progress: bool = False,
+        after_batch: Callable[[], object] | None = None,
+    ) -> Joiner:
+        """Joins the outputs of all batches, or of these alone and then in the order run."""
+        epoch, is_all = self.epoch, numbers is None
+        numbers = range(epoch.batch_count) if numbers is None else numbers
+        rows = epoch.row_count if is_all else self._rows_in(numbers)
+        plan = JoinPlan(
+            self.options, self._output_device, None if stored is None else stored.journal
+        )
+        plan.rows, plan.destinations = (
+            rows if self.aligned else None,
+            self.destinations if is_all else None,
+        )
+        joiner = OutputJoiner(plan, self.pad_last)
+        finished = () if stored is None else stored.finished
+        to_run = [number for number in numbers if number not in finished] if finished else numbers
+        with ExitStack() as resources:
+            batches = resources.enter_context(
+                closing(
+                    self._batches(epoch if to_run is numbers and is_all else epoch.select(to_run))
+                )
+            )
+            bar = None
+            if progress:
+                bar = progress_bar(
+                    None, total=rows, initial=rows - self._rows_in(to_run), unit="row"
+                )
+                resources.enter_context(bar)
+            try:
+                for number in numbers:
+                    if number not in finished:
+                        size = self._compute(joiner, number, next(batches), stored)
+                        if bar is not None:
+                            bar.update(size)
+                    elif stored is not None and (replayed := stored.replay(number)):
+                        self._add(joiner, number, *replayed)
+                    else:
+                        self._compute(
+                            joiner, number, next(self._batches(epoch.select([number]))), stored
+                        )
+                    if after_batch is not None:
+                        after_batch()
+            except BaseException:
+                joiner.columns.clear()  # a traceback must not hold on to the data
+                raise
+        return joiner
+
+    def _rows_in(self, numbers: Sequence[int]) -> int:
+        return int(np.diff(self.epoch.edge_array())[np.asarray(numbers, np.int64)].sum())
+
+    def _batches(self, epoch: Epoch) -> Any:
+        is_filled = self.pad_last and self.size is not None
+        return self.cutter.batches(
+            self.data, filled_up(epoch, self.size or 0) if is_filled else epoch
+        )
+
+    def _compute(
+        self, joiner: Joiner, number: int, batch: Any, stored: "StoredBatches | None"
+    ) -> int:
+        start, stop = self.epoch.span(number)
+        if stored is not None:
+            stored.journal.located.clear()
+        try:
+            output = self.fn(batch)
+        except Exception as error:
+            rows = f"{start} to {stop - 1}"
+            if self.epoch.order is not None:
+                rows = listing(self.epoch.rows(start, stop).tolist())
+            error.add_note(f"treecat.map_batches was at batch {number}, with rows {rows}.")
+            raise
+        given = (self.size if self.pad_last else stop - start) if self.aligned else None
+        leaves = self._add(joiner, number, output, given)
+        if stored is not None:
+            stored.record(
+                number, joiner, output, leaves, given if leaves is None else given and stop - start
+            )
+        return stop - start
+
+    def _add(self, joiner: Joiner, number: int, output: Any, rows: int | None) -> Any:
+        start, stop = self.epoch.span(number)
+        try:
+            return joiner.add(output, rows, rows and (rows, stop - start))
+        except Fault as fault:
+            raise fault.explain("concatenate") from None
+
+    def result(self, joiner: Joiner, decisions: Mapping[Path, Decision] = {}) -> Any:
+        """`decisions` are those that other ranks have made on lists."""
+        try:
+            joiner.conclude(decisions)
+            return joiner.result()
+        except Fault as fault:
+            raise fault.explain("concatenate") from None

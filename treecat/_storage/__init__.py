@@ -1,0 +1,1 @@
+"""Growing buffers, .npy files, the manifest and the journal."""

@@ -1,0 +1,244 @@
+"""A schema: a tree's structure, and the backend and options of each leaf. One walker makes it."""
+
+import array
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
+
+from .._backend import Backend, LeafOptions
+from .._backends.python import IMMUTABLE, ROWS, SCALAR, WHOLE, are_immutable, may_have_rows
+from .._backends.registry import backend_for, backends_for
+from .._errors import Fault, Path
+from .node import Node, Purpose
+from .options import Options, Reading
+from .plain import MAX_DEPTH, PLAIN, Plain, open_plain, too_deep
+from .records import Fields, Tuple
+from .rules import NODES, is_container, rule_for
+from .structure import Structure
+
+_SAMPLED = 17  # entries that show whether a tuple is one of scalars
+
+
+class Decision(NamedTuple):
+    """How the list or tuple at a path is read."""
+
+    reading: Reading
+    check: Callable[[Any], None] | None = None  # for the fields of later items
+
+
+class Unread(NamedTuple):
+    """A list or tuple that could be rows or fields. Until that is decided, it is a leaf of rows."""
+
+    position: int
+    path: Path
+    is_in_list: bool  # as a field
+
+
+class Schema:
+    __slots__ = ("backends", "has_lists", "options", "structure", "unread")
+    structure: Structure
+    backends: list[Backend]
+    options: list[LeafOptions]
+    unread: Sequence[Unread]
+    has_lists: bool
+
+    def paths(self) -> list[Path]:
+        return self.structure.paths()
+
+    def map(self, function: Callable[..., Any], *by_leaf: Iterable[Any]) -> list[Any]:
+        """`function` of the entries of `by_leaf` for each leaf. A Fault gets the leaf's path."""
+        results: list[Any] = []
+        try:
+            for arguments in zip(*by_leaf):
+                results.append(function(*arguments))
+        except Fault as fault:
+            raise self.locate(fault, len(results)) from None
+        return results
+
+    def locate(self, fault: Fault, position: int) -> Fault:
+        return fault.under(self.paths()[position])
+
+    def require_paths_used(self, options: Options) -> None:
+        """Raises for a path in an option that matches nothing."""
+        if options.varies:
+            paths = self.paths()
+            for option in options.all:
+                option.require_used(paths)
+
+
+def flatten(
+    tree: Any, options: Options, purpose: Purpose, decisions: Mapping[Path, Decision] = {}
+) -> tuple[Schema, list[Any]]:
+    """The tree's schema and its leaves."""
+    schema = Schema()
+    schema.unread, schema.has_lists = (), False
+    is_child = _stops_at_rows if purpose == "map" else _stops_at_lists
+    node, leaves = open_plain(tree, _always if options.whole.varies else is_child, 0)
+    backends = schema.backends = backends_for(leaves)
+    if None in backends or options.whole.varies:
+        walker = _Walker(schema, options, purpose, decisions, is_child)
+        schema.structure, leaves = walker.walk(node, leaves, backends, ()), walker.leaves
+    else:
+        schema.structure = Structure(node, {}, len(leaves))
+    if options.uniform is None:
+        schema.options = [options.at(path) for path in schema.paths()]
+    else:
+        schema.options = [options.uniform] * len(leaves)
+    return schema, leaves
+
+
+def _always(value: Any) -> bool:
+    return True
+
+
+def _stops_at_lists(value: Any) -> bool:
+    """Ends a plain layer also at a tuple that may be one of scalars."""
+    cls = type(value)
+    return cls not in PLAIN or (cls is tuple and not (value and getattr(value[0], "ndim", 0)))
+
+
+def _stops_at_rows(value: Any) -> bool:
+    """Goes into lists too, except those that hold only scalars, or lists or dicts of them."""
+    cls = type(value)
+    if cls is not list:
+        return cls not in PLAIN
+    if are_immutable(value):
+        return True
+    types = set(map(type, value))
+    if types != {list} and types != {dict}:
+        return False
+    values = chain.from_iterable(value if types == {list} else map(dict.values, value))
+    return IMMUTABLE.issuperset(map(type, values))
+
+
+def _has_no_rows(value: Any, depth: int) -> bool:
+    """Whether it is a scalar or, within `depth`, a container of nothing else."""
+    backend = backend_for(type(value))
+    if backend is not None:
+        return not backend.has_rows or getattr(value, "ndim", 1) == 0
+    rule = rule_for(type(value))
+    if not rule:
+        return not may_have_rows(value)
+    if not depth or rule == "list":
+        return False
+    children = open_container(value, rule, "cut")[1]
+    return all(_has_no_rows(child, depth - 1) for child in children[:_SAMPLED])
+
+
+def is_tuple_of_scalars(value: Any, depth: int = 0) -> bool:
+    return all(_has_no_rows(entry, depth) for entry in value[:_SAMPLED])
+
+
+def open_container(container: Any, rule: str, purpose: Purpose) -> tuple[Node, Sequence[Any]]:
+    """One layer of a container. A list is opened as fields."""
+    if rule == "plain" and type(container) is not tuple:
+        return open_plain(container, lambda value: value is not container, 0)
+    node = (Tuple if rule == "plain" else NODES[rule])(container, purpose)
+    return node, node.open(container)
+
+
+class _Walker:
+    def __init__(
+        self,
+        schema: Schema,
+        options: Options,
+        purpose: Purpose,
+        decisions: Mapping[Path, Decision],
+        is_child: Callable[[Any], bool],
+    ) -> None:
+        self.leaves: list[Any] = []
+        self._unread: list[Unread] = []
+        self._schema, self._options, self._purpose = schema, options, purpose
+        self._decisions, self._is_child = decisions, is_child
+        schema.backends, schema.unread = [], self._unread
+
+    def walk(
+        self, node: Node, children: Sequence[Any], backends: list[Any], path: Path
+    ) -> Structure:
+        leaves, whole, before = self.leaves, self._options.whole, len(self.leaves)
+        inner, paths = {}, None
+        for position, (child, backend) in enumerate(zip(children, backends)):
+            if backend is None or whole.varies:
+                paths = paths or node.paths()
+                place = path + paths[position]
+                try:
+                    opened = WHOLE if whole.at(place) else backend or self._open(child, place, node)
+                except Fault as fault:
+                    raise fault.under(place) from None
+                if isinstance(opened, tuple):
+                    inner[position] = self.walk(
+                        opened[0], opened[1], backends_for(opened[1]), place
+                    )
+                    continue
+                backend = opened
+                is_sliceable = backend is not ROWS or type(child) in (
+                    list,
+                    tuple,
+                    range,
+                    array.array,
+                )
+                child = child if is_sliceable else list(child)
+            leaves.append(child)
+            self._schema.backends.append(backend)
+        return Structure(node, inner, len(leaves) - before)
+
+    def _open(self, value: Any, path: Path, parent: Node) -> Backend | tuple[Node, Sequence[Any]]:
+        """The node and children of a container, or else the backend of a leaf."""
+        cls, purpose = type(value), self._purpose
+        rule = rule_for(cls)
+        if not rule:
+            return ROWS if purpose == "cut" and cls in (range, array.array) else SCALAR
+        if len(path) >= MAX_DEPTH:
+            raise too_deep()
+        if purpose == "map":
+            if cls is list and (isinstance(parent, Plain) or _stops_at_rows(value)):
+                return ROWS
+        elif rule == "list" or (cls is tuple and self._may_be_rows(value, path)):
+            return self._open_sequence(value, rule, path, parent)
+        if (rule == "plain" or cls is list) and not self._options.whole.varies:
+            if not self._is_child(value):
+                return open_plain(value, self._is_child, len(path))
+        return open_container(value, rule, purpose)
+
+    def _may_be_rows(self, value: tuple[Any, ...], path: Path) -> bool:
+        if self._purpose == "cut":
+            return is_tuple_of_scalars(value, depth=3)
+        if self._purpose == "stack":
+            return False
+        if path in self._decisions or are_strings(value):
+            return True
+        return self._options.lists.at(path) == "rows" and is_tuple_of_scalars(value)
+
+    def _open_sequence(
+        self, value: Any, rule: str, path: Path, parent: Node
+    ) -> Backend | tuple[Node, Sequence[Any]]:
+        lists, decision = self._options.lists, self._decisions.get(path)
+        self._schema.has_lists |= rule == "list"
+        declared = lists.at(path)
+        if decision is None and declared and (rule == "list" or lists.names(path)):
+            decision = Decision(declared)
+        if decision is None:
+            self._unread.append(Unread(len(self.leaves), path, isinstance(parent, Fields)))
+        if decision is None or decision.reading == "rows":
+            return ROWS
+        node, children = open_container(value, rule, self._purpose)
+        if isinstance(node, Fields):
+            node.check = decision.check
+        return node, children
+
+
+def are_strings(value: Sequence[Any]) -> bool:
+    return all(isinstance(entry, (str, bytes)) for entry in value)
+
+
+def is_rows(value: Any, is_declared: bool = False) -> bool:
+    """Whether a later item's value can stand where the first had rows."""
+    cls = type(value)
+    if cls is tuple:
+        return is_tuple_of_scalars(value) if is_declared else are_strings(value)
+    return rule_for(cls) == "list"
+
+
+def is_scalar(value: Any) -> bool:
+    backend = backend_for(type(value))
+    return not is_container(type(value)) if backend is None else not backend.has_rows
