@@ -2,8 +2,10 @@
 
 import dataclasses
 import importlib
+import mmap
 from collections import UserList, deque
 from collections.abc import Mapping
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import array_api_compat
@@ -106,3 +108,27 @@ def refusal(function, *args, **options):
         function(*args, **options)
     assert len(str(caught.value)) < 500
     return caught.value
+
+
+# Low enough that the paths for large data get small input.
+LIMITS = {
+    "treecat._storage.buffer.HEAP_BYTES": 40,
+    "treecat._storage.buffer.WRITE_BYTES": 16,
+    "treecat._join.runs.SLAB_BYTES": 24,
+    "treecat._join.runs.MAPPED_BYTES": 2 * mmap.PAGESIZE,
+    "treecat._backends.threads.LARGE_BYTES": 64,
+    "treecat._backends.chunked.PAGE_BYTES": 1,
+    "treecat._backends.chunked.SLAB_BYTES": 100,
+    "treecat._cut.cutter.BLOCK_BYTES": 100,
+    "treecat._cut.cutter.SPARE_BYTES": 100,
+    "treecat._cut.windows.WINDOW_BYTES": 1000,
+    "treecat._memory.ALIGNED_BYTES": 16,
+}
+
+
+@contextmanager
+def lowered_limits(are_lowered=True):
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in LIMITS.items() if are_lowered else ():
+            patch.setattr(name, value)
+        yield

@@ -5,7 +5,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from .backends import BACKENDS
+from .backends import BACKENDS, lowered_limits
 
 DEFAULT = "torch,jax,strict,dask,ecosystem"
 NEEDS = {
@@ -17,6 +17,12 @@ NEEDS = {
     "test_array_api.py": {"strict", "dask"},
     "test_tables.py": {"ecosystem"},
     "test_frameworks.py": {"ecosystem"},
+    "test_stored_data.py": {"ecosystem"},
+    "test_training.py": {"ecosystem"},
+    "test_devices.py": {"torch"},
+    "test_pandas.py": {"pandas"},
+    "test_transformers.py": {"transformers"},
+    "test_torchvision.py": {"torchvision"},
     "test_docs.py": {"ecosystem"},
     "test_models.py": {"models"},
     "test_cuda.py": {"cuda"},
@@ -31,11 +37,16 @@ settings.load_profile("quick")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--with", default=DEFAULT, help=f"any of numpy,{DEFAULT},models,cuda")
+    parser.addoption(
+        "--with",
+        default=DEFAULT,
+        help=f"any of numpy,{DEFAULT},pandas,transformers,torchvision,models,cuda",
+    )
 
 
 def asked_for(config):
     names = {"numpy", *config.getoption("--with").split(",")}
+    names |= {"pandas", "transformers"} if "ecosystem" in names else set()
     if unknown := names - {*BACKENDS, *set().union(*NEEDS.values())}:
         raise pytest.UsageError(f"--with does not know {unknown}")
     return names
@@ -51,3 +62,9 @@ def pytest_generate_tests(metafunc):
         if only := metafunc.definition.get_closest_marker("only"):
             names = [name for name in names if name in only.args]
         metafunc.parametrize("xp", [BACKENDS[name] for name in names], ids=names)
+
+
+@pytest.fixture
+def small_limits():
+    with lowered_limits():
+        yield

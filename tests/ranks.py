@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch.utils.data import DistributedSampler
 
 import treecat
-from treecat.distributed import all_gather, gather, map_batches
+from treecat.distributed import _channel, all_gather, gather, map_batches
 
 from .backends import assert_same, refusal
 from .trees import Custom, Pair, Record
@@ -172,6 +172,104 @@ def a_subgroup_goes_by_global_ranks(rank, world):
     else:
         with pytest.raises(ValueError, match="not in the group"):
             all_gather(rank, group=group)
+
+
+@check
+def siblings_take_the_same_options(rank, world):
+    rows = list(DistributedSampler(range(11)))
+    tree = {"x": arange(2, 11)[:, rows], "losses": [0.5] * 9}
+    assert 'whole=["losses"]' in str(refusal(all_gather, tree, index=rows, dim=1))
+    found = all_gather(tree, index=rows, dim=1, whole=["losses"])
+    assert_same(found, {"x": arange(2, 11), "losses": [[0.5] * 9] * world})
+    assert all_gather(arange(2), device="meta").is_meta
+    assert all_gather(arange(2), device="cpu").is_cpu
+    with pytest.raises(ValueError, match="counts from 0"):
+        all_gather(arange(3), index=range(3))
+
+
+class Tagged(torch.Tensor):
+    pass
+
+
+@check
+def odd_tensors_keep_their_values(rank, world):
+    for rows in (0, 1, 100_000):
+        assert_same(all_gather(arange(rows, 3)[:, 1]), arange(rows, 3)[:, 1].repeat(world))
+    x = torch.ones(100_000, device=DEVICE, requires_grad=True)
+    (slope,) = torch.autograd.grad(x.abs().sum(), x, create_graph=True)
+    assert not all_gather(torch.autograd.grad(slope.sum(), x)[0].detach()).any()
+    tagged = arange(2).as_subclass(Tagged)
+    tagged.unit = "m"
+    found = all_gather(tagged)
+    assert (type(found), found.unit, found.device) == (Tagged, "m", tagged.device)
+
+
+@check
+def batches_are_shared_by_their_cost(rank, world):
+    tokens, costs = [[n] * (1 + n * n % 31) for n in range(90)], []
+
+    def step(ids):
+        costs.append(ids.numel())
+        return {"ids": ids, "first": ids[:, 0].tolist(), "n": len(ids), "loss": ids.sum()}
+
+    def batches(**options):
+        return treecat.iter_batches(tokens, max_tokens=64, pad=0, to="torch", **options)
+
+    for options in ({}, {"shuffle": True, "seed": 0}):
+        expected = treecat.map_batches(step, batches(**options), pad=0)
+        costs.clear()
+        assert_same(map_batches(step, batches(**options), pad=0), expected)
+        loads = all_gather(sum(costs))
+        assert max(loads) - min(loads) <= 64
+    np.random.seed(rank)
+    with pytest.raises(ValueError, match="seed="):
+        map_batches(step, batches(shuffle=True), pad=0)
+    kept = map_batches(lambda x: x[x % 3 == 0], arange(20), 4, aligned=False)
+    assert kept.tolist() == [*range(0, 20, 3)]
+
+
+@check
+def a_list_that_is_unclear_on_one_rank_is_read_as_on_another(rank, world):
+    found = map_batches(lambda x: {"x": x, "layers": [x] * 4}, arange(10), 4)
+    assert_same(found["layers"], [arange(10)] * 4)
+
+
+@check
+def staged_transfers_equal_direct_ones(rank, world):
+    """A stand-in for NCCL, which moves only what is on its device, through a small buffer."""
+    sizes = []
+
+    def start(channel, data, *arguments, start=_channel.Channel._start):
+        sizes.append(len(data))
+        assert data.untyped_storage().data_ptr() == channel._staging.data_ptr()
+        return start(channel, data, *arguments)
+
+    if DEVICE == "cpu":
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(_channel, "STAGING_BYTES", 200_000)
+            patch.setattr(_channel.Channel, "_wire", lambda *_: torch.device("cpu", 0))
+            patch.setattr(_channel.Channel, "_start", start)
+            gathering_equals_cat(rank, world)
+            assert max(sizes) == 200_000
+            if rank == 1:
+                patch.setattr(_channel, "STAGING_BYTES", 2**60)
+            with pytest.raises(RuntimeError, match="alloc"):
+                all_gather(arange(100_000))
+        assert all_gather(rank) == list(range(world))
+
+
+def stored_job(rank, world):
+    """Fails at a row that the environment names, and prints the first row of each batch."""
+
+    def step(rows):
+        1 / (int(os.environ["FAILS_AT"]) not in rows)
+        print(f"ran {rows[0]}", flush=True)
+        return {"x": torch.from_numpy(rows) * 2, "ids": rows.tolist(), "n": int(rows[0])}
+
+    batches = treecat.iter_batches(np.arange(40), 2, lengths=np.arange(40) % 5)
+    found = map_batches(step, batches, directory=os.environ["JOB"], resume=True)
+    firsts = [int(rows[0]) for rows in batches]
+    assert_same(found, {"x": torch.arange(40) * 2, "ids": [*range(40)], "n": firsts})
 
 
 def a_killed_rank_ends_the_others(rank, world):

@@ -34,3 +34,10 @@ def test_another_library_s_devices_are_kept_and_never_mixed(cat):
     assert "device1" in str(refusal(cat, [x, strict.arange(4)]))
     assert cat([strict.arange(4)], device=x.device).device == x.device
     assert_same(cat([strict.arange(1), np.arange(1, 3)]), strict.arange(3))
+
+
+def test_a_device_need_not_be_hashable(monkeypatch):
+    monkeypatch.setattr(strict.Device, "__hash__", None)  # as CuPy's is not
+    x = strict.arange(4)
+    assert_same(treecat.take(x, [3, 0]), strict.asarray([3, 0]))
+    assert_same(next(treecat.iter_batches(x, 4, sampler=[0, 1, 2, 3])), x)

@@ -73,7 +73,7 @@ def test_a_batch_is_the_user_s_own(xp, shuffle, size):
     assert_same(data, make())
 
 
-@pytest.mark.only("numpy", "torch")
+@pytest.mark.only("torch")  # NumPy never saves more than a view's own rows
 def test_a_saved_batch_holds_only_its_own_rows(xp):
     for shuffle in (False, True):
         batch = next(iter(iter_batches(xp.arange(100_000), 4, shuffle=shuffle)))

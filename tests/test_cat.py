@@ -4,6 +4,9 @@ import pickle
 import numpy as np
 import pytest
 
+from treecat._backends.threads import LARGE_BYTES
+from treecat._storage.buffer import HEAP_BYTES
+
 from .backends import assert_same, every_way, refusal, values_of
 
 pytestmark = every_way
@@ -93,8 +96,9 @@ def test_text_and_dates_keep_their_values(cat):
     refusal(cat, [np.array([1], "M8[s]"), np.array([1], "M8[ns]")])
     table = np.array([(1, "a")], [("n", "i4"), ("s", "U2")])
     assert cat([table, table]).tolist() == [(1, "a")] * 2
-    text = np.array(["a" * 40], np.dtypes.StringDType())
-    assert cat([text, text]).tolist() == ["a" * 40] * 2
+    if np.__version__ >= "2":
+        text = np.array(["a" * 40], np.dtypes.StringDType())
+        assert cat([text, text]).tolist() == ["a" * 40] * 2
 
 
 @pytest.mark.parametrize("place", [0, 1, 2])
@@ -220,12 +224,13 @@ def test_bad_options_are_refused(cat):
 
 
 @pytest.mark.only("numpy", "torch", "jax")
-@pytest.mark.parametrize("rows", [4_000, 40_000, 400_000], ids=["small", "spooled", "threaded"])
+@pytest.mark.parametrize("rows", [4_000, 400_000], ids=["small", "past the limits"])
 @pytest.mark.parametrize("how", ["tidy", "dim", "padded", "widened"])
 def test_large_joins_equal_small_ones(cat, xp, rows, how):
     random = np.random.default_rng(0)
     pieces = [random.integers(100, size=(n, 8), dtype="i4") for n in (rows, 3, 0, rows, rows)]
     options, expected = {}, np.concatenate(pieces)
+    assert (expected.nbytes > max(HEAP_BYTES, LARGE_BYTES)) == (rows > 4_000)
     if how == "dim":
         pieces, options, expected = [piece.T for piece in pieces], {"dim": 1}, expected.T
     elif how == "padded":

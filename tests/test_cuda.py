@@ -69,6 +69,38 @@ def test_map_batches_computes_on_the_gpu_and_comes_back():
     assert_same(result, (torch.arange(1, 4), [True, True]))
 
 
+@pytest.mark.parametrize("prefetch", [0, 2])
+def test_padded_batches_go_to_the_gpu_and_come_back_in_order(prefetch, tmp_path):
+    tokens = [[n] * (n % 9 + 1) for n in range(100)]
+    batches = treecat.iter_batches(
+        tokens, max_tokens=32, pad=0, to="torch", device="cuda", prefetch=prefetch
+    )
+    expected = torch.tensor(list(map(sum, tokens)))
+    assert_same(treecat.map_batches(lambda ids: ids.sum(1), batches), expected.cuda())
+    for options in ({"device": "cpu"}, {"directory": tmp_path, "resume": True}):
+        assert_same(treecat.map_batches(lambda ids: ids.sum(1), batches, **options), expected)
+    assert_same(treecat.load(tmp_path), expected)
+
+
+def test_ragged_whole_and_unsigned_tensors_on_the_gpu_are_cut():
+    clips = [torch.ones(n, device="cuda") for n in (1, 3, 2)]
+    data = {"clips": clips, "u": torch.arange(3).to("cuda", torch.uint16), "w": torch.ones(7)}
+    options = {"pad": 0, "whole": ["w"], "device": "cuda", "sampler": [2, 0], "prefetch": 1}
+    (batch,) = treecat.iter_batches(data, 2, **options)
+    assert (batch["clips"].tolist(), batch["u"].tolist()) == ([[1, 1], [1, 0]], [2, 0])
+    assert batch["w"].is_cuda
+    assert [len(x) for x in treecat.rebatch(clips, 4)] == [4, 2]
+    assert treecat.stack(iter([torch.ones(1)] * 2), device="cuda").is_cuda
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="it needs a second GPU")
+def test_prefetched_batches_go_to_the_user_s_current_gpu():
+    data = torch.ones(4), [torch.ones(n) for n in range(4)], torch.eye(4).to_sparse()
+    with torch.cuda.device(1):
+        for x, rows, sparse in treecat.iter_batches(data, 2, device="cuda", prefetch=2):
+            assert {x.device.index, rows[0].device.index, sparse.device.index} == {1}
+
+
 @pytest.mark.parametrize("backend", ["gloo", "nccl"])
 def test_gpu_tensors_are_gathered(backend, tmp_path):
     if backend == "nccl" and torch.cuda.device_count() < 2:

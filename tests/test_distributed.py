@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -54,6 +55,22 @@ def test_on_real_processes(outputs, name):
 def test_a_killed_rank_ends_the_others(tmp_path):
     first, _, third = launch(tmp_path, 3, [name := "a_killed_rank_ends_the_others"])
     assert_passed(name, [first, third])
+
+
+def test_a_job_in_a_directory_resumes_with_any_number_of_ranks(tmp_path, monkeypatch):
+    monkeypatch.setenv("JOB", str(tmp_path / "job"))
+    ran = []
+    for turn, (world, fails_at) in enumerate([(2, 8), (1, 12), (3, -1), (2, 0)]):
+        monkeypatch.setenv("FAILS_AT", str(fails_at))
+        (tmp_path / str(turn)).mkdir()
+        outputs = launch(tmp_path / str(turn), world, ["stored_job"])
+        ran += re.findall(r"^ran (\d+)", "".join(outputs), re.M)
+        if turn < 2:
+            assert all("ZeroDivisionError" in output for output in outputs)
+        else:
+            assert_passed("stored_job", outputs)
+    assert len(ran) == len(set(ran)) == 20
+    assert sorted(os.listdir(tmp_path / "job")) == ["0-x.npy", "treecat.json"]
 
 
 def test_jax_and_tables_travel_too(tmp_path, pytestconfig):

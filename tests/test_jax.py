@@ -2,6 +2,7 @@ from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
@@ -97,3 +98,39 @@ def test_pad_last_traces_once():
     step = jax.jit(lambda x: traces.append(1) or x + 1)
     assert treecat.map_batches(step, jnp.arange(11), 4, pad_last=True).tolist() == [*range(1, 12)]
     assert traces == [1]
+
+
+@every_way
+@pytest.mark.parametrize("count", [1, 4, 5, 40])
+def test_a_weak_type_is_lost_on_every_path(cat, count):
+    weak = jnp.full(2, 1.0)
+    assert weak.weak_type
+    results = cat([weak] * count), treecat.stack([weak] * count), cat([weak[0]] * count)
+    assert not any(result.weak_type for result in results)
+
+
+def test_host_data_is_fed_to_a_sharding_and_stored_from_it(tmp_path):
+    sharding = NamedSharding(jax.make_mesh((2,), ("rows",)), PartitionSpec("rows"))
+    data = {"x": np.arange(8), "t": np.array(1)}
+    batches = treecat.iter_batches(data, 4, to="jax", device=sharding, prefetch=1)
+    for batch in batches:
+        assert (batch["x"].sharding, batch["t"].sharding.spec) == (sharding, PartitionSpec())
+    treecat.cat(batches, directory=tmp_path)
+    assert np.load(tmp_path / "0-x.npy").tolist() == [*range(8)]
+    assert "divide" in str(refusal(list, treecat.iter_batches(data, 3, to="jax", device=sharding)))
+
+
+def test_keys_bfloat16_and_registered_classes_are_loaded(tmp_path):
+    keys = jax.random.split(jax.random.key(0), 2)
+    treecat.cat([Episode((keys, jnp.ones(2, jnp.bfloat16)), "b")], directory=tmp_path)
+    found = treecat.load(tmp_path)
+    assert (found.name, found.seen[1].dtype, bool((found.seen[0] == keys).all())) == (
+        "b",
+        jnp.bfloat16,
+        True,
+    )
+
+
+def test_floats_are_rounded_for_jax_only_on_purpose():
+    assert "floats=" in str(refusal(treecat.convert, np.array([0.1]), "jax"))
+    assert_same(treecat.convert(np.array([0.1]), "jax", floats="float32"), jnp.array([0.1]))

@@ -1,6 +1,7 @@
 """Generated trees against a slow, obvious reference."""
 
 import tempfile
+from contextlib import suppress
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -11,7 +12,8 @@ from hypothesis import strategies as st
 import treecat
 
 from . import trees
-from .backends import assert_same, collected, streamed
+from .backends import assert_same, collected, lowered_limits, streamed
+from .test_lengths import schedules
 from .trees import build, recipes
 
 WITH_ROWS = ("array", "array", "array", "names", "records")
@@ -19,9 +21,17 @@ lengths = st.lists(st.integers(0, 3), min_size=1, max_size=6).filter(any)
 dims = st.sampled_from([0, 0, -1])
 
 
+@pytest.fixture(autouse=True, params=[False, True], ids=["usual limits", "low limits"])
+def _either_limits(request):
+    with lowered_limits(request.param):
+        yield
+
+
 def on_disk(items, *args, **options):
-    with tempfile.TemporaryDirectory() as directory:
-        return treecat.cat(items, *args, directory=directory, **options)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as directory:
+        result = treecat.cat(items, *args, directory=directory, **options)
+        assert_same(treecat.load(directory), result)
+        return result
 
 
 def ways(xp):
@@ -144,3 +154,87 @@ def test_a_damaged_item_is_refused_with_its_path_and_number(xp, data, sizes):
         with pytest.raises(treecat.TreeError) as caught:
             cat(items)
         assert (caught.value.path, caught.value.index) == (path, number)
+
+
+small = st.integers(1, 4)
+
+
+@given(
+    data=st.data(),
+    schedule=schedules(),
+    dim=dims,
+    widths=st.lists(small, min_size=14, max_size=14),
+    layers=small,
+)
+def test_a_row_wise_step_gives_one_result_however_it_is_batched(
+    xp, data, schedule, dim, widths, layers
+):
+    rows, options = schedule
+    assume(rows)
+    recipe = data.draw(recipes(xp, WITH_ROWS))
+    extra = data.draw(st.sampled_from(["boxes", "records", "layers", "names", "ragged"]))
+
+    def step(numbers):
+        boxes = [xp(np.full((widths[n], 2), n), "int32") for n in numbers]
+        other = {
+            "boxes": lambda: boxes,
+            "records": lambda: [{"boxes": found} for found in boxes],
+            "layers": lambda: [xp(np.outer(numbers, [n, 1]), "int32") for n in range(layers)],
+            "names": lambda: tuple(map(str, numbers)),
+            "ragged": lambda: treecat.stack(boxes, pad=-1),
+        }
+        return {"tree": tree_of(xp, recipe, numbers, dim), "other": other[extra]()}
+
+    expected = step([*range(rows)])
+    expected["other"] = list(expected["other"]) if extra == "names" else expected["other"]
+    batches = treecat.iter_batches([*range(rows)], **options)
+    try:
+        found = treecat.map_batches(step, batches, dim={"tree": dim}, pad={"other": -1})
+    except treecat.TreeError as error:
+        if "could be a row or a field" not in str(error):
+            raise
+        lists = {"other": "fields" if extra == "layers" else "rows"}
+        found = treecat.map_batches(step, batches, dim={"tree": dim}, lists=lists)
+    assert_same(found, expected)
+
+
+@pytest.mark.only("numpy", "torch", "jax", "strict")
+@given(
+    data=st.data(), schedule=schedules(), stops=st.lists(st.integers(0, 5), max_size=3), dim=dims
+)
+def test_a_job_that_is_stopped_and_resumed_equals_one_that_is_not(xp, data, schedule, stops, dim):
+    rows, options = schedule
+    assume(rows)
+    recipe, done = data.draw(recipes(xp)), []
+
+    def run(stop=None, **where):
+        def step(numbers):
+            if len(done) == stop:
+                raise KeyboardInterrupt
+            done.append(numbers)
+            wide = xp(np.full((len(numbers), 1 + numbers[0] % 3), numbers[0]), "int32")
+            tree = build(
+                recipe, lambda leaf, _: trees.item_leaf(xp, leaf, numbers, numbers[0], dim)
+            )
+            return tree, wide
+
+        batches = treecat.iter_batches([*range(rows)], **options)
+        return treecat.map_batches(step, batches, dim={0: dim}, pad=-1, **where)
+
+    expected, once = run(), done.copy()
+    done.clear()
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as directory:
+        for stop in stops:
+            with suppress(KeyboardInterrupt):
+                run(stop, directory=directory, resume=True)
+        assert_same(run(directory=directory, resume=True), expected)
+        assert_same(treecat.load(directory), expected)
+    assert done == once
+
+
+@given(data=st.data(), sizes=lengths, size=small, dim=dims)
+def test_rebatching_changes_no_row(xp, data, sizes, size, dim):
+    items = items_of(xp, data.draw(recipes(xp, WITH_ROWS)), sizes, dim)
+    batches = list(treecat.rebatch(iter(items), size, dim=dim))
+    assert {treecat.num_rows(batch, {(): dim}, lists="rows") for batch in batches[:-1]} <= {size}
+    assert_same(treecat.cat(batches, dim), treecat.cat(items, dim))

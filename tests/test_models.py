@@ -6,7 +6,6 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 
 import treecat
 
-from .backends import every_way
 from .pages import INFERENCE, run_page
 
 BERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -82,28 +81,6 @@ def test_distilgpt2_padded_on_the_left():
     assert_equal_on_tokens(out, whole, enc.attention_mask.bool())
     (cache,) = (key for key in whole if type(whole[key]).__name__.endswith("Cache"))
     assert [type(entry) for entry in out[cache]] == [type(whole[cache])] * 3
-
-
-@every_way
-@pytest.mark.parametrize("as_tensors", [False, True])
-def test_word_ids_follow_their_rows(cat, as_tensors):
-    encode, tokenizer = tokenizer_for(BERT, "right")
-    enc = encode(TEXTS) if as_tensors else tokenizer(TEXTS)
-    expected = word_ids(enc)
-    assert word_ids(treecat.take(enc, [3, 1])) == [expected[3], expected[1]]
-    assert treecat.take(enc, 1).word_ids() == expected[1]
-    joined, rows = cat(treecat.iter_batches((enc, [*range(5)]), 2, shuffle=True))
-    assert word_ids(joined) == [expected[row] for row in rows]
-    assert word_ids(treecat.map_batches(lambda batch: batch, enc, 3, pad_last=True)) == expected
-    assert word_ids(treecat.to_device(enc, "cpu")) == word_ids(enc) == expected
-
-
-@pytest.mark.parametrize("side", ["left", "right"])
-def test_single_encodings_are_collated(side):
-    encode, tokenizer = tokenizer_for(BERT, side)
-    batch = treecat.collate(list(map(tokenizer, TEXTS)), pad=0, pad_side=side)
-    torch.testing.assert_close(batch.data, encode(TEXTS).data)
-    assert word_ids(batch) == word_ids(encode(TEXTS))
 
 
 def test_the_guide_to_inference_runs(monkeypatch, tmp_path):

@@ -127,3 +127,55 @@ def test_a_state_stored_in_format_1_resumes(order):
     batches.load_state_dict(stored["state"])
     assert np.concatenate(list(batches)).tolist() == stored["rest"]
     assert np.concatenate(list(batches)).tolist() == stored["next"]
+
+
+def test_saving_leaves_two_loaders_their_own_orders():
+    def orders(saves):
+        np.random.seed(0)
+        both, found = [iter_batches(np.arange(9), 9, shuffle=True) for _ in "ab"], []
+        for epoch in range(3):
+            found += [passes(batches, 1) for batches in both]
+            for batches in both * saves:
+                batches.state_dict(), len(batches), repr(batches)
+            np.random.seed(epoch + 1)
+        return found
+
+    assert orders(saves=True) == orders(saves=False)
+
+
+def resumed_from(state):
+    batches = iter_batches(np.arange(6), 2, shuffle=True, seed=0)
+    batches.load_state_dict(state)
+    return batches
+
+
+def test_len_does_not_move_the_saved_place():
+    batches = iter_batches(np.arange(6), 2, shuffle=True, seed=0)
+    running = enumerate(batches)
+    states = [batches.state_dict() for _ in zip(range(len(batches)), running)]
+    assert passes(resumed_from(states[-1]), 2) == [[], *passes(batches, 1)]
+
+
+def test_a_pass_whose_loop_was_left_after_its_last_batch_is_over():
+    both = [iter_batches(np.arange(6), 2, shuffle=True, seed=0) for _ in "ab"]
+    for _ in zip(*both):
+        pass
+    for batches in both:
+        assert passes(resumed_from(batches.state_dict()), 1) == passes(batches, 1)
+
+
+@pytest.mark.parametrize("inner", [lambda batches: next(iter(batches)), list])
+def test_the_outermost_loop_s_place_is_saved(inner):
+    batches = iter_batches(np.arange(6), 2, shuffle=True, seed=0)
+    outer = iter(batches)
+    next(outer)
+    inner(batches)
+    resumed = resumed_from(batches.state_dict())
+    assert passes(resumed, 2) == passes(outer, 1) + passes(batches, 1)
+
+
+def test_repr_says_what_the_batches_hold():
+    batches = iter_batches({"x": np.arange(5), "y": [1] * 5}, 2, shuffle=True)
+    expected = "3 batches of 5 rows with ['x'], ['y']; batch_size=2, shuffled"
+    assert repr(batches) == f"<treecat.Batches: {expected}>"
+    assert "batches of 5 rows" in repr(iter_batches(np.arange(5), 2, sampler=iter([1])))

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 import scipy.sparse
 import torch
+import xarray as xr
 from tensordict import TensorDict, lazy_stack, tensorclass
 
 import treecat
@@ -73,28 +74,6 @@ def test_single_columns_are_leaves_too(cat, make):
 
 
 @every_way
-def test_pandas_goes_by_position_and_keeps_categories(cat):
-    frame = pd.DataFrame({"c": pd.Categorical(list("xyx")), "n": [2**60 + 1, 1, 2]}, [2, 2, 0])
-    pd.testing.assert_frame_equal(cat(iter_batches(frame, 2)), frame)
-    pd.testing.assert_frame_equal(treecat.take(frame, [0]), frame.iloc[:1])
-    joined = cat([frame["c"], pd.Series(["z"], dtype="category")])
-    assert (joined.dtype.name, joined.tolist()) == ("category", list("xyxz"))
-    assert treecat.take(frame.assign(c=0.5), 0)["n"] == 2**60 + 1
-    assert cat([pd.Series([1]), pd.Series([None], dtype="Int32")]).tolist() == [1, pd.NA]
-    pd.testing.assert_frame_equal(cat([pd.DataFrame(), frame]), frame)
-    refusal(cat, [pd.Series(pd.Categorical([c], ordered=True)) for c in "ab"])
-
-
-@pytest.mark.parametrize("shuffle", [False, True])
-def test_a_pandas_batch_is_the_user_s_own(shuffle):
-    frame, seen = pd.DataFrame({"n": range(6)}), []
-    for batch in iter_batches(frame, 2, shuffle=shuffle):
-        seen += batch["n"].tolist()
-        batch.iloc[:] = -1
-    assert sorted(seen) == frame["n"].tolist() == [*range(6)]
-
-
-@every_way
 @pytest.mark.parametrize(
     "name", ["csr_array", "csc_array", "coo_array", "csr_matrix", "lil_matrix"]
 )
@@ -130,20 +109,126 @@ def test_a_lazy_frame_is_refused():
     assert "collect()" in str(refusal(treecat.num_rows, pl.LazyFrame({"a": [1]})))
 
 
-def test_an_h5py_data_set_can_be_registered(tmp_path):
-    def take(data, rows):
-        if isinstance(rows, slice):
-            return data[rows]
-        rising, back = np.unique(rows, return_inverse=True)
-        return data[rising][back]
+def test_a_registration_wins_over_a_library_s_own_rule(tmp_path):
+    class Doubled(h5py.Dataset):
+        pass
 
-    treecat.register_leaf(h5py.Dataset, cat=np.concatenate, take=take, length=len)
+    treecat.register_leaf(
+        Doubled, cat=np.concatenate, take=lambda x, rows: 2 * x[:][rows], length=len
+    )
     values = np.arange(20).reshape(10, 2)
     with h5py.File(tmp_path / "data.h5", "w") as file:
-        data = file.create_dataset("x", data=values)
+        data = Doubled(file.create_dataset("x", data=values).id)
         x, rows = treecat.cat(iter_batches((data, np.arange(10)), 4, shuffle=True, prefetch=1))
-        assert_same(x, values[rows])
-        assert_same(treecat.take(data, [3, 3, -1]), values[[3, 3, -1]])
-        assert_same(treecat.take(data, 3), values[3])
+        assert_same(x, 2 * values[rows])
+        assert_same(treecat.take(data, 3), 2 * values[3])
         assert_same(treecat.cat([data, data]), np.tile(values, (2, 1)))
-        assert_same(treecat.cat(iter([data, data])), np.tile(values, (2, 1)))
+        assert_same(treecat.cat(iter([data, data])), np.tile(2 * values, (2, 1)))
+        doubled = treecat.map_batches(lambda x: x, data, 4, directory=tmp_path / "out")
+        assert_same(doubled, 2 * values)
+
+
+@every_way
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("name", ["arrow", "record batch", "polars"])
+def test_a_table_that_wraps_numpy_s_memory_is_copied(cat, name, count):
+    values = np.arange(3)
+    table = TABLES[name]({"a": values})
+    results = cat([table] * count), next(iter_batches(table, 3)), treecat.take(table, [0, 1, 2])
+    values[:] = -1
+    assert [column(result, "a") for result in results] == [[0, 1, 2] * count, [0, 1, 2], [0, 1, 2]]
+
+
+@pytest.mark.parametrize("name", [*TABLES, *(f"one {name}" for name in COLUMNS)])
+def test_tables_are_stored_and_resumed_without_pickles(name, tmp_path):
+    data = TABLES[name]({"a": np.arange(5)}) if name in TABLES else COLUMNS[name[4:]](np.arange(5))
+    with pytest.raises(ZeroDivisionError):
+        treecat.map_batches(lambda x: x if len(x) > 1 else 1 / 0, data, 2, directory=tmp_path)
+    treecat.map_batches(
+        lambda x: x if len(x) == 1 else 1 / 0, data, 2, directory=tmp_path, resume=True
+    )
+    found = treecat.load(tmp_path)
+    assert type(found) is type(data)
+    assert np.asarray(found["a"] if name in TABLES else found).tolist() == [*range(5)]
+
+
+def test_a_frame_s_dtypes_and_labels_are_stored(tmp_path):
+    days = pd.date_range("2020-01-01", periods=3, tz="UTC", name="day")
+    columns = {
+        "text": ["a", None, "c"],
+        7: pd.array([1, None, 2**60], "Int64"),
+        ("a", "b"): pd.Categorical(list("xyx"), list("yx"), ordered=True),
+        "lists": [[1], {"a": None}, 2**70],
+        "when": days,
+        "z": [1j, 2, 3],
+    }
+    levels = pd.MultiIndex.from_arrays([[1, 1, 2], list("abc")], names=["n", None])
+    frames = [pd.DataFrame(columns, index) for index in (None, days, levels)]
+    treecat.cat([frames], lists="fields", directory=tmp_path)
+    for found, frame in zip(treecat.load(tmp_path), frames, strict=True):
+        pd.testing.assert_frame_equal(found, frame)
+    assert len(pa.ipc.open_file(tmp_path / "0-0.arrow").read_all()) == 3
+
+
+def test_sparse_arrays_and_tensordicts_are_stored(tmp_path):
+    tagged = TensorDict({"x": torch.ones(2), "tag": "a", "inner": {"y": torch.ones(2, 3)}}, [2])
+    treecat.cat([(scipy.sparse.coo_matrix(np.eye(2)), tagged)] * 2, directory=tmp_path)
+    matrix, found = treecat.load(tmp_path)
+    assert (type(matrix), matrix.toarray().tolist()) == (
+        scipy.sparse.coo_matrix,
+        [[1, 0], [0, 1]] * 2,
+    )
+    assert (list(found["tag"]), found["inner", "y"].shape) == (["a"] * 4, (4, 3))
+
+
+def test_a_tensordict_is_reversed_whatever_the_default_device():
+    data = TensorDict({"x": torch.arange(3)}, [3])
+    with torch.device("meta"):
+        found = treecat.take(data, slice(None, None, -1)), treecat.take(data, [2, 1, 0])
+    assert [rows["x"].tolist() for rows in found] == [[2, 1, 0]] * 2
+
+
+def weather():
+    variables = {
+        "rain": (("day", "place"), np.arange(10.0).reshape(5, 2)),
+        "height": ("place", [7, 8]),
+    }
+    return xr.Dataset(variables, {"day": np.arange(10, 15), "place": ["a", "b"]}, {"unit": "mm"})
+
+
+@every_way
+@pytest.mark.parametrize("dim", [0, 1])
+@pytest.mark.parametrize("data", [weather(), weather()["rain"].assign_attrs(unit="mm")], ids=type)
+def test_xarray_is_cut_and_joined_with_its_attributes(cat, data, dim):
+    batches = list(iter_batches(data, 2 - dim, dim=dim))
+    assert batches[0].attrs == {"unit": "mm"}
+    xr.testing.assert_identical(cat(batches, dim), data)
+    xr.testing.assert_identical(
+        treecat.take(data, [1, 0], dim), data.isel({["day", "place"][dim]: [1, 0]})
+    )
+
+
+@every_way
+def test_xarray_pieces_that_differ_are_refused(cat):
+    data = weather()
+    for other in (
+        data.assign_attrs(unit="in"),
+        data.assign_coords(place=["b", "a"]),
+        data.assign(height=("place", [0, 0])),
+        data.assign(rain=data["rain"].astype("int64")),
+        data.drop_vars("height"),
+        data["rain"],
+    ):
+        assert refusal(cat, [data, other]).index == 1
+    assert "Transpose" in str(refusal(treecat.num_rows, data.assign(wind=data["rain"].T)))
+
+
+def test_xarray_is_stacked_copied_and_stored(tmp_path):
+    data = weather()
+    stacked = treecat.stack(treecat.unstack(data["rain"]))
+    assert (stacked.dims, stacked["day"].values.tolist()) == (("sample", "place"), [*range(10, 15)])
+    assert treecat.stack([data] * 3)["height"].shape == (3, 2)
+    for own in (next(iter_batches(data, 2)), treecat.cat([data, data])):
+        own["rain"][:] = own["height"][:] = -1
+    treecat.cat([data], directory=tmp_path)
+    xr.testing.assert_identical(treecat.load(tmp_path), weather())

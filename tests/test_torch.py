@@ -1,5 +1,6 @@
 import io
 import pickle
+import sys
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,14 +8,17 @@ import numpy as np
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree
 from torch.utils.data import (
+    BatchSampler,
     DataLoader,
     DistributedSampler,
     RandomSampler,
     TensorDataset,
     WeightedRandomSampler,
 )
+from torch.utils.flop_counter import FlopCounterMode
 
 import treecat
 from treecat import iter_batches
@@ -198,7 +202,7 @@ def test_a_distributed_sampler_is_resumed_through_torch_load():
     batches.sampler.set_epoch(3)
     next(batches)
     torch.save(batches.state_dict(), file)
-    resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue())))
+    resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
     assert order(resumed) == list(batches.sampler)[4:]
     for each in (batches, resumed):
         each.sampler.set_epoch(4)
@@ -286,6 +290,7 @@ def forward(x, rows):
     return joined.out.y, joined.out.loss, joined.extra, padded, stacked, parts
 
 
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="older compilers cannot trace optree")
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_joins_and_cuts_compile_into_one_graph(dynamic):
@@ -321,3 +326,134 @@ def test_a_tensor_s_memory_may_move_during_a_pass():
         seen.append(batch)
         data.share_memory_()
     assert torch.equal(torch.cat(seen), torch.arange(2_000_000))
+
+
+@pytest.mark.parametrize("size", [3, 100_000])
+def test_autograd_s_zero_tensors_are_zeros(size, tmp_path):
+    x = torch.ones(size, requires_grad=True)
+    (slope,) = torch.autograd.grad(x.abs().sum(), x, create_graph=True)
+    (zeros,) = torch.autograd.grad(slope.sum(), x)
+    found = [
+        treecat.cat(iter([zeros, zeros])),
+        treecat.cat([zeros], directory=tmp_path),
+        treecat.cat([zeros[None], zeros[None, 1:]], pad=0),
+        treecat.convert(zeros, "numpy"),
+        *iter_batches(zeros, size // 8 + 1, shuffle=True),
+    ]
+    assert not any(values.any() for values in found)
+
+
+@pytest.mark.parametrize("mode", ["real", "fake"])
+def test_make_fx_traces_the_function_and_not_its_values(mode):
+    def forward(x):
+        padded = treecat.cat([x, x[:, :1]], pad=0)
+        return treecat.map_batches(lambda b: b * 2, x, 1), treecat.cat(iter([x, x])), padded
+
+    x = torch.rand(8, 2)
+    assert_same(make_fx(forward, tracing_mode=mode)(torch.zeros(8, 2))(x), forward(x))
+
+
+def test_a_mode_that_only_counts_changes_nothing():
+    x = torch.ones(4, 2)
+    with FlopCounterMode(display=False):
+        assert treecat.convert(treecat.map_batches(abs, x, 3), "numpy").sum() == 8
+        assert treecat.take((x, list("abcd")), torch.tensor([3]))[1] == ["d"]
+
+
+class Photo(torch.Tensor):
+    pass
+
+
+def photo(name):
+    tensor = torch.ones(2, 3).as_subclass(Photo)
+    tensor.file = name
+    return tensor
+
+
+@every_way
+def test_a_subclass_s_attributes_are_kept_only_where_all_agree(cat, tmp_path):
+    assert "'file'" in str(refusal(treecat.collate, [photo("a"), photo("b")]))
+    assert "'file'" in str(refusal(cat, [torch.ones(2, 3), photo("b")]))
+    results = [cat([photo("a")] * 2), cat([photo("a")], directory=tmp_path), treecat.load(tmp_path)]
+    results += [treecat.collate([photo("a")] * 2), *iter_batches(photo("a"), 1, shuffle=True)]
+    assert {(type(result), result.file) for result in results} == {(Photo, "a")}
+
+
+def test_a_row_of_a_subclass_is_what_its_indexing_gives():
+    class Frames(torch.Tensor):
+        def __getitem__(self, index):
+            return self.as_subclass(torch.Tensor)[index] + 100
+
+    frames = torch.arange(2).as_subclass(Frames)
+    assert (treecat.take(frames, 1), treecat.unstack(frames)) == (101, [100, 101])
+
+
+def test_a_tensordataset_is_cut_into_tuples():
+    x, y = torch.rand(10, 3), torch.rand(10, 1)
+    assert_same(treecat.cat(iter_batches(TensorDataset(x, y), 3)), (x, y))
+    assert_same(treecat.cat(DataLoader(TensorDataset(x, y), 4)), [x, y])
+    assert len(treecat.cat([TensorDataset(x, y)] * 2)) == 20
+    subset = torch.utils.data.Subset(TensorDataset(x), [0, 1])
+    assert "Subset" in str(refusal(iter_batches, subset, 1))
+
+
+def test_a_dataloader_s_names_stay_in_order():
+    loader = DataLoader(list(zip(torch.rand(8, 2), "abcdefgh")), 4)
+    assert treecat.cat({"name": n, "pred": x[:, 0].tolist()} for x, n in loader)["name"] == [
+        *"abcdefgh"
+    ]
+    assert treecat.take(next(iter(loader)), [3, 1])[1] == ["d", "b"]
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("rows", [7, 8])
+def test_a_recurrent_state_is_joined_along_its_own_dim(rows):
+    lstm, x = torch.nn.LSTM(3, 5, 2, batch_first=True), torch.rand(rows, 6, 3)
+    message = str(refusal(treecat.map_batches, lstm, x, 4))
+    assert ("dim=" in message, "pad=" in message) == (True, False)
+    torch.testing.assert_close(treecat.map_batches(lstm, x, 4, dim={1: 1}), lstm(x))
+
+
+@on_devices
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.uint32, torch.uint64])
+def test_unsigned_integers_are_gathered(xp, dtype):
+    x = xp.arange(3, 400).to(dtype)
+    for data in (x, x[:, 0], x[:, ::2]):
+        assert treecat.take(data, [2, 0]).tolist() == [data.tolist()[2], data.tolist()[0]]
+
+
+def test_text_stays_in_numpy_and_floats_are_rounded_on_purpose():
+    tree = {
+        "x": np.array([0.1]),
+        "n": np.array([1]),
+        "day": np.array([1], "M8[D]"),
+        "t": np.array(["a"]),
+    }
+    expected = tree | {"x": torch.tensor([0.1]).bfloat16(), "n": torch.tensor([1])}
+    assert_same(treecat.convert(tree, "torch", floats="bfloat16"), expected)
+    assert "too large" in str(
+        refusal(treecat.convert, np.array([1e300]), "torch", floats=torch.float32)
+    )
+
+
+def test_a_read_only_file_stays_mapped_and_unchanged(tmp_path):
+    np.save(tmp_path / "x.npy", np.arange(100_000).reshape(-1, 10))
+    mapped = np.load(tmp_path / "x.npy", mmap_mode="r")
+    tensor = treecat.convert(mapped[5:, 1:], "torch")
+    tensor[0] = -1
+    assert (mapped[5, 1], tensor[1, 0]) == (51, 61)
+    if sys.platform == "linux":
+        np.load(tmp_path / "x.npy", mmap_mode="r+")[-1] = 7
+        assert tensor[-1, 0] == 7  # so it was not read before
+        np.save(tmp_path / "other.npy", np.zeros((10_000, 10), int))
+        (tmp_path / "other.npy").replace(tmp_path / "x.npy")
+        assert treecat.convert(mapped, "torch")[5, 1] == 51
+
+
+def test_a_batch_sampler_is_resumed():
+    def make(seed):
+        sampler = RandomSampler(range(23), generator=generator(seed))
+        return iter_batches(torch.arange(23), batch_sampler=BatchSampler(sampler, 4, False))
+
+    assert len(make(0)) == 6
+    assert_resumes(make, 2)

@@ -13,8 +13,8 @@ from .._errors import Fault
 from .chunks import by_chunk
 from .numpy import NumPy
 
-_PAGE_BYTES = 64 * 1024  # skipping less than this saves no time
-_SLAB_BYTES = 4 * 2**20  # neighbouring chunks are read in one call, up to this size
+PAGE_BYTES = 64 * 1024  # skipping less than this saves no time
+SLAB_BYTES = 4 * 2**20  # neighbouring chunks are read in one call, up to this size
 _SAMPLED_ROWS = 64  # from which the size of text is estimated
 _OBJECT_BYTES = 64
 
@@ -38,7 +38,7 @@ class Chunked(NumPy):
         return super().length(leaf, axis)
 
     def take(self, leaf: Any, index: Any, axis: int) -> Any:
-        if not leaf.shape:
+        if not self._source(leaf).shape:
             return self._read(leaf, ())
         axis %= leaf.ndim
         if isinstance(index, int):
@@ -60,8 +60,8 @@ class Chunked(NumPy):
         """The positions in `index`, grouped by stretches of chunks that are all needed."""
         row_bytes = max(math.prod(resized(leaf.shape, axis, 1)) * leaf.dtype.itemsize, 1)
         chunk_rows = leaf.chunks[axis] if leaf.chunks else 1
-        chunk_rows *= max(_PAGE_BYTES // (chunk_rows * row_bytes), 1)
-        per_slab = max(_SLAB_BYTES // (chunk_rows * row_bytes), 1)
+        chunk_rows *= max(PAGE_BYTES // (chunk_rows * row_bytes), 1)
+        per_slab = max(SLAB_BYTES // (chunk_rows * row_bytes), 1)
         chunks = index // chunk_rows
         for _, positions in by_chunk(chunks // per_slab):
             within = chunks[positions] % per_slab

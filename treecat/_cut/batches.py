@@ -1,13 +1,14 @@
 """`iter_batches`."""
 
 from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 
 from .._backend import RowNumbers
 from .._backends.registry import backend_named, conversion_target, holds_tensors
-from .._errors import Fault, integer, summary_of_paths
+from .._errors import Fault, TreeError, integer, summary_of_paths
 from .._tree.options import Dim, Lists, Paths, Sides, options_for
 from .cutter import Cutter
 from .epoch import fixed
@@ -121,7 +122,7 @@ class Batches(Generic[T]):
         schedule = self._schedule
         try:
             data = self._cutter.measure()
-        except ValueError:
+        except TreeError:
             return "<treecat.Batches of data that can no longer be cut>"
         settings = {
             "batch_size": schedule.size,
@@ -151,7 +152,9 @@ class Batches(Generic[T]):
             >>> np.array_equal(list(resumed), list(running))
             True
         """
-        return self._state.save(self._cutter.measure().rows)
+        with suppress(TreeError):  # the place must survive a file that has been closed
+            self._cutter.measure()
+        return self._state.save(self._cutter.rows)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass the rest of the saved one.

@@ -68,9 +68,11 @@ class Cutter:
     def measure(self) -> Data:
         """The data as it is now. With `pad`, as it was when `pack` read it."""
         try:
-            return self._padded or measure(self._tree, self.options, self._prefers_rows)
+            data = self._padded or measure(self._tree, self.options, self._prefers_rows)
         except Fault as fault:
             raise fault.explain("cut", "tree") from None
+        self.rows = data.rows
+        return data
 
     def pack(self, data: Data) -> Data:
         """Reads the ragged rows that `pad` covers, unless they are stored."""

@@ -150,10 +150,10 @@ class Schedule:
     def epoch(self, draw: Draw, position: int = 0) -> tuple[Epoch, Sequence[int]]:
         """This rank's batches from a position in the common order, and their positions in it."""
         (rank, world), common, drop_last = self.place(), draw.batches, self.drop_last
-        if common is None:
-            assert self.size is not None
-            stop = draw.rows - max(draw.rows - position, 0) % (self.size * world) * drop_last
-            common = epochs.fixed(draw.order, position, stop, self.size)
+        if common is None or position >= draw.rows:
+            size = self.size or 1
+            stop = draw.rows - max(draw.rows - position, 0) % (size * world) * drop_last
+            common = epochs.fixed(draw.order, position, stop, size)
         elif position:
             common = epochs.evened_out(common, world, drop_last, False).after(position)
         if world == 1:

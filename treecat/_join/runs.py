@@ -14,7 +14,7 @@ from .._storage.buffer import ByteBuffer
 from .padding import Assembly
 
 SLAB_BYTES = 4 * 2**20  # moved at once, so that little is held twice
-_MAPPED_BYTES = 16 * 2**20  # of a file that is being written, after which it is unloaded
+MAPPED_BYTES = 16 * 2**20  # of a file that is being written, after which it is unloaded
 
 
 class Run(NamedTuple):
@@ -83,7 +83,7 @@ def assemble(
     `unload` takes a target that is a file out of memory.
     """
     axis, rows = assembly.axis, len(assembly.target)
-    pages = _MAPPED_BYTES // PAGESIZE
+    pages = MAPPED_BYTES // PAGESIZE
     # Along another axis, each piece touches a page in every row, so the rows are done in bands.
     band_rows = pages if axis and unload else max(rows, 1)
     ends = list(accumulate(run.shape[axis] for run in runs))
@@ -96,6 +96,6 @@ def assemble(
                 if releases:
                     run.buffer.release(run.start + first * run.row_bytes)
                 touched += values.nbytes + is_scattered * (last - first) * PAGESIZE
-                if unload and touched >= _MAPPED_BYTES:
+                if unload and touched >= MAPPED_BYTES:
                     unload()
                     touched = 0

@@ -38,6 +38,7 @@ class Directory:
         self.located: dict[int, tuple[Any, ByteBuffer, int]] = {}
         self._drafts_path = self.path
         self._is_reused = is_reused
+        self._is_prepared = False
         self._scratch: ByteBuffer | None = None
         self._drafts: list[Path] = []
         self._ours: dict[str, list[os.stat_result]] = {}
@@ -59,6 +60,7 @@ class Directory:
                 f"The result has {len(array_names)} arrays. Each needs an open file to be mapped, "
                 "which is more than the limit allows. Raise it with ulimit -n, or stack the arrays",
             ) from error
+        self._is_prepared = True
 
     def _require_free(self, name: str) -> None:
         path = self.path / name
@@ -75,6 +77,7 @@ class Directory:
         if not self._is_reused:
             return ByteBuffer(NamedFile(self.new_draft(), HEADER_BYTES))
         if self._scratch is None:  # nameless, as nobody says when a collector is finished
+            self.path.mkdir(parents=True, exist_ok=True)
             self._scratch = ByteBuffer(ScratchFile(self.path))
         return self._scratch
 
@@ -83,6 +86,7 @@ class Directory:
 
     def new_draft(self) -> Path:
         """An empty file that `discard_drafts` removes unless it has been published."""
+        self._drafts_path.mkdir(parents=True, exist_ok=True)
         self._drafts.append(self._drafts_path / f".{os.urandom(8).hex()}.partial")
         self._drafts[-1].touch(exist_ok=False)
         return self._drafts[-1]
@@ -93,8 +97,9 @@ class Directory:
                 self._drafts.pop().unlink()
 
     def branch(self) -> "Directory":
-        """The same directory, for a copy of its writer. That owns none of the files."""
-        return Directory(self.path, self._is_reused)
+        """For a copy of the writer. Once there are items, the names here are the original's."""
+        folder = f"copy-{os.urandom(4).hex()}" if self._is_prepared else ""
+        return Directory(self.path / folder, self._is_reused)
 
     def name_for(self, stem: str, suffix: str) -> str:
         """The file's usual name, unless an earlier result keeps that file from being replaced."""

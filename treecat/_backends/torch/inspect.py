@@ -1,5 +1,6 @@
 """What a tensor is besides its values. torch's private names are all here."""
 
+import sys
 from itertools import pairwise
 from typing import Any
 
@@ -26,13 +27,28 @@ def _private(path: str) -> Any:
 is_compiling = torch.compiler.is_dynamo_compiling
 _is_jit_tracing = _private("_C._is_tracing")
 _is_functorch = _private("_C._functorch.is_functorch_wrapped_tensor")
-_has_dispatch_mode = _private("utils._python_dispatch.is_in_torch_dispatch_mode")
+_may_have_mode = _private("utils._python_dispatch.is_in_torch_dispatch_mode")
+_MODE_COUNTS = [
+    _private("_C._len_torch_dispatch_stack"),
+    _private("_ops._len_torch_dispatch_stack_pre_dispatch"),
+]
+
+
+def is_recording() -> bool:
+    """Whether a compiler, a tracer or a dispatch mode, such as make_fx's, sees each operation."""
+    if is_compiling() or _is_jit_tracing():
+        return True
+    return _may_have_mode() and any(count() for count in _MODE_COUNTS)
 
 
 def is_traced(tensor: Tensor) -> bool:
-    """Whether a compiler, a tracer or torch.func must see every operation on the tensor."""
-    return bool(
-        is_compiling() or _has_dispatch_mode() or _is_jit_tracing() or _is_functorch(tensor)
+    """Whether the values are unknown, or reading them would make them constants."""
+    if is_compiling() or _is_jit_tracing() or _is_functorch(tensor):
+        return True
+    tracing = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return is_recording() and getattr(tracing, "get_innermost_proxy_mode", bool)() not in (
+        None,
+        False,
     )
 
 
@@ -53,7 +69,7 @@ def has_gradient(tensor: Tensor) -> bool:
 
 def is_just_data(tensor: Tensor) -> bool:
     """Whether the values are all there is to keep, so that they may go through plain memory."""
-    if type(tensor) not in PLAIN or is_traced(tensor):
+    if type(tensor) not in PLAIN or is_recording() or _is_functorch(tensor):
         return False
     return is_dense(tensor) and not has_gradient(tensor)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..._array import ArrayReader
 from ..._backend import Backend, ReadRequest
 from ..numpy import NUMPY, in_row_order, split_block
-from .inspect import PLAIN, is_just_data, is_traced, memory_format
+from .inspect import PLAIN, is_just_data, is_recording, is_traced, memory_format
 from .views import IN_NUMPY, SIGNED, numpy_view, tensor_view
 
 # NumPy gathers such rows as fast as torch's threads, and never waits milliseconds for a busy core.
@@ -28,7 +28,9 @@ class TensorReader(ArrayReader):
     def __init__(self, backend: Backend, leaf: Any, axis: int, request: ReadRequest) -> None:
         super().__init__(backend, leaf, axis, request)
         # Autograd's mode and a GPU's current stream belong to the user's thread.
-        self.is_thread_safe = leaf.is_cpu and not leaf.requires_grad and not is_traced(leaf)
+        self.is_thread_safe = (
+            leaf.is_cpu and not leaf.requires_grad and not (is_recording() or is_traced(leaf))
+        )
         self._gives_views = self.order is None and not request.copy
         self._is_narrow = False
         if is_just_data(leaf) and not leaf.requires_grad:

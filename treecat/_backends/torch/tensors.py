@@ -21,6 +21,7 @@ from .inspect import (
     is_compiling,
     is_dense,
     is_just_data,
+    is_recording,
     is_sparse,
     is_traced,
     memory_format,
@@ -156,7 +157,7 @@ class Torch(ArrayBackend):
         """torch checks types, shapes and devices. That leaves dtypes and subclasses to us."""
         first = pieces[0]
         dtype = first.dtype
-        if dtype not in _STANDARD or type(first) is not Tensor or is_compiling():
+        if dtype not in _STANDARD or type(first) is not Tensor or is_recording():
             return None
         try:
             if not first.nbytes or first.is_nested:  # it raises for a sparse tensor

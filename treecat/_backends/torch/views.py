@@ -31,7 +31,8 @@ def numpy_view(tensor: Tensor) -> Any:
         tensor = tensor.resolve_conj().resolve_neg()
     address, type_string = tensor.data_ptr(), _TYPE_STRINGS.get(tensor.dtype)
     dtype = None if type_string else bits_dtype(dtype_name(tensor.dtype), tensor.itemsize)
-    if not address:  # it is empty, or one of autograd's zero tensors, which have no memory
+    # An empty tensor has no memory, and neither have autograd's zero tensors and their views.
+    if not address or address == tensor.storage_offset() * tensor.itemsize:
         return np.zeros(tensor.shape, type_string or dtype)
     exported = _Exported()
     exported.tensor = tensor
