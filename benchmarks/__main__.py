@@ -5,8 +5,8 @@ import importlib
 
 from . import report
 
-ON_THE_CPU = ["epochs", "joins", "streams", "ranks", "wide"]
-CHARTED = ["epochs", "joins", "ranks"]
+ON_THE_CPU = ["jobs", "disk", "epochs", "joins", "ranks", "streams", "wide"]
+CHARTED = ["jobs", "disk"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("groups", nargs="*", default=ON_THE_CPU, help=f"of {[*ON_THE_CPU, 'gpu']}")

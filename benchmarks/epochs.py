@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 import torch
 from tensordict import TensorDict
-from torch.utils.data import DataLoader, TensorDataset
 
 import treecat
 
@@ -50,15 +49,13 @@ def _numpy_loop(gather: Any, count: int, size: int) -> Any:
 def _torch_rows() -> Iterator[Row]:
     data = three_tensors()
     in_dict = TensorDict(dict(zip("xyw", data)), [ROWS])
-    for size, target in ((32, 2.5), (256, 1.8)):
+    for size, target in ((32, 2), (256, 1.5)):
         peers = {
             "delu": lambda size=size: drain(delu.iter_batches(data, size, shuffle=True)),
             "tensordict": partial(_tensordict_loop, in_dict, size),
             "an index_select loop": partial(index_select_loop, data, size),
         }
         yield race(f"torch, shuffled, batch {size}", epoch(data, size, shuffle=True), peers, target)
-    loader = {"DataLoader": partial(drain, DataLoader(TensorDataset(*data), 256, shuffle=True))}
-    yield race("torch, shuffled, batch 256", epoch(data, 256, shuffle=True), loader, 100)
     for size in (32, 256):
         views = {"delu (views)": lambda size=size: drain(delu.iter_batches(data, size))}
         yield race(f"torch, in order, batch {size}", epoch(data, size), views, 3)

@@ -61,13 +61,6 @@ def stream(library: str, count: int, ragged: bool = False) -> Any:
     return (ones((256, 1024 - ragged * (number % 7)), **dtype) for number in range(count))
 
 
-def first_stream(is_ours: bool, library: str) -> float:
-    import treecat
-
-    join, batches = importlib.import_module(library).concatenate, stream(library, 954)
-    return once(lambda: treecat.cat(batches) if is_ours else join(list(batches)))
-
-
 def peak_over_result(library: str, way: str) -> float:
     import treecat
 

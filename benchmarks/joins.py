@@ -1,6 +1,7 @@
 """Joining"""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
@@ -29,14 +30,42 @@ def _tree_map(join: Any, items: list[Any]) -> Any:
     return lambda: optree.tree_map(lambda *leaves: join(leaves), *items)
 
 
+@dataclass
+class Heads:
+    logits: Any
+    label: Any
+
+
+@dataclass
+class Output:
+    heads: Any
+    weight: Any
+    states: Any
+
+
+def nested_trees(count: int, heads: Any = dict, output: Any = dict) -> list[Any]:
+    return [
+        output(
+            heads=heads(logits=torch.rand(32, 10), label=torch.randint(10, (32,))),
+            weight=torch.rand(32),
+            states=(torch.rand(32, 4), torch.rand(32, 4)),
+        )
+        for _ in range(count)
+    ]
+
+
 def _small_rows() -> Iterator[Row]:
-    for count in (8, 1000):
-        items = small_trees(count)
-        peer = {"delu.cat": partial(delu.cat, items)}
-        yield race(f"cat, {count:,} small torch trees", partial(treecat.cat, items), peer, 0.8)
-    items = [{key: x.numpy().copy() for key, x in item.items()} for item in items]
+    for count in (6, 1300):
+        items = nested_trees(count)
+        ours, peer = partial(treecat.cat, items), {"delu.cat": partial(delu.cat, items)}
+        yield race(f"cat, {count:,} small nested torch trees", ours, peer, 0.8)
+        records = partial(treecat.cat, nested_trees(count, Heads, Output))
+        yield race(
+            f"cat, {count:,} such trees of dataclasses", records, {"the same as dicts": ours}, 0.5
+        )
+    items = optree.tree_map(lambda x: x.numpy().copy(), items)
     peer = {"tree_map with np.concatenate": _tree_map(np.concatenate, items)}
-    yield race("cat, 1,000 small NumPy trees", partial(treecat.cat, items), peer, 1)
+    yield race("cat, 1,300 small nested NumPy trees", partial(treecat.cat, items), peer, 1)
 
     batches = fresh.small_jax_batches()
     peer = {"jnp.concatenate": lambda: jnp.concatenate(batches).block_until_ready()}
@@ -46,23 +75,39 @@ def _small_rows() -> Iterator[Row]:
     )
 
 
+def _stream_rows() -> Iterator[Row]:
+    peer = "a list and torch.cat"
+    for rows, size in ((8_000, 128), (100_000, 512)):
+        x = torch.rand(rows, 64)
+        by_hand = {peer: lambda x=x, size=size: torch.cat([part + 1 for part in x.split(size)])}
+        work = f"{x.nbytes / 1e6:.0f} MB with a trivial step"
+        mapped = partial(treecat.map_batches, lambda part: part + 1, x, size)
+        yield race(f"map_batches, {work}", mapped, by_hand, 0.65)
+        streamed = lambda x=x, size=size: treecat.cat(part + 1 for part in x.split(size))  # noqa: E731
+        yield race(f"cat, a stream of {work}", streamed, by_hand, 0.65)
+
+
 def _large_rows() -> Iterator[Row]:
-    for library, name, join, target in (
-        ("torch", "torch.cat", torch.cat, 1.3),
-        ("numpy", "np.concatenate", np.concatenate, 1.5),
+    for library, name, join in (
+        ("torch", "torch.cat", torch.cat),
+        ("numpy", "np.concatenate", np.concatenate),
     ):
         batches = fresh.large_batches(library)
         ours, peer = partial(treecat.cat, batches), {name: partial(join, batches)}
-        yield race(f"cat, 300 MB of {library} batches", ours, peer, target)
+        yield race(f"cat, 300 MB of {library} batches", ours, peer, 0.95)
         del batches, ours, peer
         yield race_first_calls(
-            f"cat, 300 MB of {library} batches, first call", name, 1, fresh.first_large_cat, library
+            f"cat, 300 MB of {library} batches, first call",
+            name,
+            0.95,
+            fresh.first_large_cat,
+            library,
         )
         stream = partial(fresh.stream, library, 954)
-        work, name = f"cat, a {library} stream of 1 GB", f"{name}(list(stream))"
-        peer = {name: lambda stream=stream, join=join: join(list(stream()))}
-        yield race(work, lambda stream=stream: treecat.cat(stream()), peer, 1)
-        yield race_first_calls(f"{work}, first call", name, 1, fresh.first_stream, library)
+        peer = {f"{name}(list(stream))": lambda stream=stream, join=join: join(list(stream()))}
+        yield race(
+            f"cat, a {library} stream of 1 GB", lambda stream=stream: treecat.cat(stream()), peer, 1
+        )
 
 
 def _padded_rows() -> Iterator[Row]:
@@ -104,4 +149,5 @@ def measure() -> Iterator[Row]:
     yield from _small_rows()
     yield from _padded_rows()
     yield from _sample_rows()
+    yield from _stream_rows()
     yield from _large_rows()

@@ -47,17 +47,17 @@ def _seconds(work: Work, calls: int) -> float:
     return (time.perf_counter() - start) / calls
 
 
-def medians(works: list[Work], seconds: float = 4) -> list[float]:
+def medians(works: list[Work], seconds: float = 2, turns: int = _LEAST_TURNS) -> list[float]:
     gc.collect()
     gc.freeze()  # or a collection's time would depend on which libraries happen to be loaded
-    for work in works:
+    for work in works * bool(seconds):  # work that takes seconds needs no warming up
         work()
-    calls = [int(_SHORTEST_SAMPLE / _seconds(work, 1)) + 1 for work in works]
-    turns, deadline = [], time.perf_counter() + seconds
-    while len(turns) < _LEAST_TURNS or time.perf_counter() < deadline:
-        turns.append(list(map(_seconds, works, calls)))
+    calls = [int(_SHORTEST_SAMPLE / _seconds(work, 1)) + 1 if seconds else 1 for work in works]
+    taken, deadline = [], time.perf_counter() + seconds
+    while len(taken) < turns or time.perf_counter() < deadline:
+        taken.append(list(map(_seconds, works, calls)))
     gc.unfreeze()
-    return list(map(statistics.median, zip(*turns)))
+    return list(map(statistics.median, zip(*taken)))
 
 
 def race(
@@ -65,7 +65,7 @@ def race(
     ours: Work,
     peers: Mapping[str, Work],
     target: float | None = None,
-    seconds: float = 4,
+    seconds: float = 2,
 ) -> Row:
     """Ours against the fastest of the peers."""
     own, *others = medians([ours, *peers.values()], seconds)

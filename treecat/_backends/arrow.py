@@ -57,6 +57,25 @@ def is_ragged(dtype: Any) -> bool:
     return is_list and _is_number(dtype.value_type)
 
 
+def dense_values(column: Any) -> Any:
+    """A chunked column of numbers, or of equally long lists of them, as an array. Or else None."""
+    values, shape = (
+        column.combine_chunks() if column.num_chunks != 1 else column.chunk(0),
+        [len(column)],
+    )
+    while not values.null_count and isinstance(
+        values, (pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray)
+    ):
+        if not isinstance(values, pa.FixedSizeListArray):
+            offsets = values.offsets.to_numpy()
+            if (np.diff(offsets) != offsets[1] - offsets[0]).any() or offsets[1] == offsets[0]:
+                return None
+        flat = values.flatten()
+        values, shape = flat, [*shape, len(flat) // len(values)]
+    is_dense = _is_number(values.type) and not values.null_count
+    return values.to_numpy(zero_copy_only=False).reshape(shape) if is_dense else None
+
+
 def write_file(table: Any) -> Encoded:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_file(sink, table.schema) as writer:

@@ -10,6 +10,7 @@ from datasets.formatting import format_table, get_formatter
 from .._backend import Backend, Dtypes, LeafOptions, Ragged, Reader, ReadRequest, Summary
 from .._errors import Fault
 from . import arrow
+from .registry import backend_named
 
 _ARRAY_FORMATS = ("numpy", "torch", "jax")
 
@@ -33,14 +34,36 @@ class View(NamedTuple):
         return self._replace(table=self.table.select([name]), keys=(name,))
 
     def formatted(self, is_row: bool = False) -> Any:
+        dense = {} if is_row else self._dense_columns()
+        table = self.table.drop_columns(list(dense))
         columns, others = self.format["columns"], self.format["output_all_columns"]
-        if set(self.table.column_names) <= set(columns):
-            columns = None  # much faster
-        key = 0 if is_row else slice(None)
-        rows = format_table(self.table, key, self.formatter, columns, others or bool(self.keys))
+        columns = None if set(table.column_names) <= set(columns) else columns  # None is faster
+        rows: Any = {}
+        if table.num_columns or not dense:
+            key = 0 if is_row else slice(None)
+            rows = format_table(table, key, self.formatter, columns, others or bool(self.keys))
+        if dense:
+            names = sorted(self.table.column_names, key=lambda n: n not in self.format["columns"])
+            rows = {name: dense[name] if name in dense else rows[name] for name in names}
         for depth, name in enumerate(self.keys):
             rows = [row[name] for row in rows] if depth and not is_row else rows[name]
         return rows
+
+    def _dense_columns(self) -> dict[str, Any]:
+        """Columns of numbers, or of equally long lists of them. The formatter goes row by row."""
+        kind, found = self.format["type"], {}
+        if kind in ("numpy", "torch") and not self.format["format_kwargs"] and len(self.table):
+            for name, column in zip(self.table.column_names, self.table.columns):
+                values = arrow.dense_values(column) if name in self.format["columns"] else None
+                if values is not None and values.dtype != np.uint64:
+                    found[name] = backend_named(kind).from_numpy(values.astype(_wide(values, kind)))
+        return found
+
+
+def _wide(values: Any, kind: str | None) -> Any:
+    """The dtype that a format gives, or without one, that Python's numbers get in `stack`."""
+    others = np.uint64 if values.dtype == np.uint64 else np.int64
+    return {"f": np.float32 if kind else np.float64, "b": np.bool_}.get(values.dtype.kind, others)
 
 
 def _view(leaf: Any) -> View:
@@ -115,12 +138,8 @@ class Datasets(Backend):
         if rows is None:
             return None
         kind = kind if view.keys[0] in view.format["columns"] else None
-        # The dtypes that Python's numbers get in `stack`, or that the format gives.
-        wide = {"f": np.float32 if kind else np.float64, "b": np.bool_}
-        dtype = wide.get(
-            rows.values.dtype.kind, np.uint64 if rows.values.dtype == "u8" else np.int64
-        )
-        return Ragged(rows.values.astype(dtype, copy=False), rows.lengths, kind or "numpy")
+        values = rows.values.astype(_wide(rows.values, kind), copy=False)
+        return Ragged(values, rows.lengths, kind or "numpy")
 
     def columns(self, leaf: Any) -> dict[Hashable, Any] | None:
         view = _view(leaf)

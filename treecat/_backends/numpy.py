@@ -51,18 +51,13 @@ def as_bits(array: Any) -> Any:
 
 
 def in_row_order(array: Any) -> Any:
-    copy = np.empty(array.shape, array.dtype)
-    if 4 * array.nbytes < threads.LARGE_BYTES:
-        copy[...] = array
-    else:
-        threads.parallel_for(lambda a, b: np.copyto(copy[a:b], array[a:b]), len(array))
-    return copy
+    return threads.copy_into(np.empty(array.shape, array.dtype), array)
 
 
 def split_block(block: Any, edges: range, axis: int) -> Any:
     """A C-ordered block as C-ordered batches."""
     shape = block.shape
-    batches = block.reshape(*shape[:axis], len(edges) - 1, edges.step, *shape[axis + 1 :])
+    batches = block.reshape(shape[:axis] + (len(edges) - 1, edges.step) + shape[axis + 1 :])  # noqa: RUF005
     return np.ascontiguousarray(np.moveaxis(batches, axis, 0)) if axis else batches
 
 
@@ -248,6 +243,15 @@ class _BlockReader(ArrayReader):
         self._gives_views = self.order is None and not request.copy
         if not leaf.dtype.hasobject:
             self.row_bytes = 1 if self._gives_views else leaf.nbytes // max(leaf.shape[axis], 1)
+        self._takes = self.row_bytes and self.leaf.flags.c_contiguous and self.leaf.flags.aligned
+        self.leaf = self.leaf if self._gives_views else np.asarray(self.leaf)
+
+    def read(self, start: int, stop: int) -> Any:
+        if not self._takes or self._gives_views or (self.order is None and self.axis):
+            return super().read(start, stop)
+        if self.order is None:  # the same, without five calls that small batches would feel
+            return self.leaf[start:stop].copy()
+        return self.leaf.take(self.order[start:stop], self.axis)
 
     def batches(self, edges: range) -> Iterable[Any]:
         if not self._gives_views:

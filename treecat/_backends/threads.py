@@ -6,6 +6,9 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from itertools import pairwise
+from typing import Any
+
+import numpy as np
 
 LARGE_BYTES = 32 * 2**20  # below this, malloc reuses pages and one thread is enough
 _MOST_THREADS = 8  # memory bandwidth is used up by then
@@ -43,3 +46,13 @@ def parallel_for(work: Callable[[int, int], object], total: int) -> None:
         work(*own)
     if errors:
         raise errors[0]
+
+
+def copy_into(target: Any, source: Any) -> Any:
+    """Copies a NumPy array, or one item, into all of `target`, and returns that."""
+    if 4 * target.nbytes < LARGE_BYTES:
+        target[...] = source
+    else:
+        source = np.broadcast_to(source, target.shape)
+        parallel_for(lambda a, b: np.copyto(target[a:b], source[a:b]), len(target))
+    return target

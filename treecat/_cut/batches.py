@@ -1,7 +1,7 @@
 """`iter_batches`."""
 
-from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, suppress
 from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
@@ -10,7 +10,7 @@ from .._backend import RowNumbers
 from .._backends.registry import backend_named, conversion_target, holds_tensors
 from .._errors import Fault, TreeError, integer, summary_of_paths
 from .._tree.options import Dim, Lists, Paths, Sides, options_for
-from .cutter import Cutter
+from .cutter import Cutter, explain
 from .epoch import fixed
 from .index import as_array
 from .measure import Data
@@ -30,7 +30,8 @@ class _Loop(Iterator[Any]):
     def __init__(self, cutter: Cutter, state: ResumeState) -> None:
         self._cutter, self._state = cutter, state
         self._pass: Pass | None = None
-        self._batches: Generator[Any, None, None] | None = None
+        self._batches: Iterator[Any] | None = None
+        self._threads = ExitStack()
         self.is_over = False
 
     def __next__(self) -> Any:
@@ -39,13 +40,16 @@ class _Loop(Iterator[Any]):
         except StopIteration:
             self.close()
             raise
-        except BaseException:
+        except BaseException as error:
             self._batches = None
+            self._threads.close()
+            if isinstance(error, Fault):
+                raise explain(error) from None
             raise
         self._pass.handed_out += 1  # type: ignore[union-attr]
         return batch
 
-    def _start(self) -> Generator[Any, None, None]:
+    def _start(self) -> Iterator[Any]:
         if self.is_over:
             raise StopIteration
         if self._pass is None:
@@ -53,12 +57,13 @@ class _Loop(Iterator[Any]):
             self._pass = self._state.begin(self._data.rows)
         epoch = self._pass.epoch
         self._batches = self._cutter.batches(
-            self._data, epoch.part(self._pass.handed_out, epoch.batch_count)
+            self._data, epoch.part(self._pass.handed_out, epoch.batch_count), self._threads
         )
         return self._batches
 
     def close(self) -> None:
         self._batches, self.is_over = None, True
+        self._threads.close()
         if self._pass is not None:
             self._state.leave(self._pass)
             self._pass = None
@@ -246,7 +251,7 @@ def iter_batches(
         if lengths is not None or budget is not None:
             lengths = longest_entries(data) if lengths is None else _checked(lengths, data.rows)
     except Fault as fault:
-        raise fault.explain("cut", "tree") from None
+        raise explain(fault) from None
     schedule = Schedule(data.rows, size, bool(drop_last), lengths, budget)
     schedule.set_shard(shard)
     is_global = shuffle and seed is None and generator is None
@@ -258,7 +263,8 @@ def iter_batches(
 
 def _require_paths_used(cutter: Cutter, data: Data) -> None:
     if cutter.options.pad.varies and any(backend.gives_trees for backend in data.schema.backends):
-        next(cutter.batches(data, fixed(None, 0, min(data.rows, 1), 1)), None)  # it shows the paths
+        with ExitStack() as threads:  # a batch shows the paths
+            list(cutter.batches(data, fixed(None, 0, min(data.rows, 1), 1), threads))
     data.schema.require_paths_used(cutter.options)
 
 

@@ -1,7 +1,7 @@
 """The one batching loop: each leaf's reader follows the epoch, and the structure zips them."""
 
 import copy
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import chain, repeat
@@ -16,12 +16,12 @@ from .._backends.registry import (
     resolve_device,
     uploader,
 )
-from .._errors import Fault, as_typed
+from .._errors import Fault, TreeError, as_typed
 from .._tree.leaves import convert_tree, copy_leaf, copy_values, leaves_in, move_tree
 from .._tree.options import Options
 from .epoch import Epoch
 from .measure import Data, measure
-from .pad import padded_batch, padding_for, with_columns_apart
+from .pad import Padding, padded_batch, padding_for, with_columns_apart
 from .prefetch import prefetched
 from .windows import windows
 
@@ -70,7 +70,7 @@ class Cutter:
         try:
             data = self._padded or measure(self._tree, self.options, self._prefers_rows)
         except Fault as fault:
-            raise fault.explain("cut", "tree") from None
+            raise explain(fault) from None
         self.rows = data.rows
         return data
 
@@ -104,13 +104,16 @@ class Cutter:
             ) or backend.gives_trees:
                 yield from (inner for inner, _ in leaves_in(leaf))
 
-    def batches(self, data: Data, epoch: Epoch) -> Generator[Any, None, None]:
+    def batches(self, data: Data, epoch: Epoch, threads: ExitStack) -> Iterator[Any]:
+        """`threads` gets what ends the prefetching. The iterator may raise Fault, for `explain`."""
         try:
-            if epoch.batch_count:
-                with ExitStack() as threads:
-                    yield from _Pass(self, data, epoch, threads).batches()
+            return iter(_Pass(self, data, epoch, threads).batches() if epoch.batch_count else ())
         except Fault as fault:
-            raise fault.explain("cut", "tree") from None
+            raise explain(fault) from None
+
+
+def explain(fault: Fault) -> TreeError:
+    return fault.explain("cut", "tree")
 
 
 class _Pass:
@@ -224,7 +227,8 @@ class _Pass:
                 position, batches, [partial(padded_batch, options=options, path=path)]
             )
         own = self._data.schema.options[position]
-        return batches if own.fill is None else map(backend.padded, batches, repeat(own))
+        is_padded = own.fill is None or isinstance(backend, Padding)
+        return batches if is_padded else map(backend.padded, batches, repeat(own))
 
     def _passed_on(self, position: int) -> Iterator[Any]:
         schema, leaf = self._data.schema, self._data.leaves[position]

@@ -23,9 +23,6 @@ class Epoch(NamedTuple):
     def row_count(self) -> int:
         return self.stop - self.edges[0]
 
-    def span(self, number: int) -> tuple[int, int]:
-        return self.edges[number], min(self.edges[number + 1], self.stop)
-
     def rows(self, start: int, stop: int) -> RowNumbers:
         return np.arange(start, stop) if self.order is None else self.order[start:stop]
 

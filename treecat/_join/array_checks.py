@@ -7,6 +7,7 @@ from typing import Any
 from .._array import ArrayBackend, Host, Layout, array_noun, axis_of, resized
 from .._backend import LeafOptions, Shape
 from .._backends.registry import backend_for, convert_array
+from .._backends.threads import copy_into
 from .._dtypes import can_represent, dtype_name
 from .._errors import OR_WHOLE, Fault, brief
 from .._tree.leaves import copy_leaf, copy_values
@@ -110,7 +111,8 @@ class CheckedArrays(Column):
             raise Fault(f"has shape {shape}", remedy, f"has {known}", self._shape_origin)
         is_ragged, largest = is_stacked, shape if known == EMPTY else known
         if EMPTY not in (shape, known):
-            sizes = shape if is_stacked else resized(shape, self.axis, known[self.axis])
+            is_resized = not is_stacked and shape[self.axis] != known[self.axis]
+            sizes = resized(shape, self.axis, known[self.axis]) if is_resized else shape
             is_ragged = sizes != known
             largest = tuple(map(max, sizes, known)) if is_ragged else known
         if is_ragged and self.options.fill is None:
@@ -149,6 +151,25 @@ class CheckedArrays(Column):
     def copy(self, piece: Any) -> Any:
         return copy_leaf(self.backend, piece)
 
+    def join_all(self, pieces: Sequence[Any]) -> Any:
+        """Of plain pieces that need padding, one of each shape and dtype stands for the others."""
+        may_pad = self.options.fill is not None and len(set(map(type, pieces))) == 1
+        hosts: Any = (
+            may_pad
+            and backend_for(type(pieces[0])) is self.backend
+            and [*map(self.backend.to_host, pieces)]
+        )
+        if not hosts or None in hosts or len({host[1:] for host in hosts}) > 1:
+            return super().join_all(pieces)
+        for index in {host[0].shape: at for at, host in enumerate(hosts)}.values():
+            self.admit(pieces[index], index)  # after a fault, the items are read again in order
+        is_uniform = pieces[0].dtype == self.dtypes.common and all(
+            host[0].shape != EMPTY for host in hosts
+        )
+        return (
+            self._join_on_host(hosts) if self.is_ragged and is_uniform else self.join(pieces, False)
+        )
+
     def join(self, pieces: Sequence[Any], are_copies: bool) -> Any:
         backend, dtype = self.backend, self.dtypes.common
         options = self.options._replace(axis=self.axis)
@@ -169,7 +190,7 @@ class CheckedArrays(Column):
         lengths = [piece.shape[0 if self.options.stack else self.axis] for piece in pieces]
         like = *hosts[0][:2], self.common_layout([layout for v, _, layout in hosts if v.size])
         target, finish = self.backend.allocate(self.joined_shape(sum(lengths)), like)
-        target[...] = fill_bits(self.backend, like, self.options.fill)
+        copy_into(target, fill_bits(self.backend, like, self.options.fill))
         assembly, position = Assembly(target, self.axis, self.options), 0
         for piece, length in zip(pieces, lengths):
             assembly.put(piece, position)

@@ -60,8 +60,7 @@ def join_column(
     backend: Backend, pieces: Sequence[Any], options: LeafOptions, plan: JoinPlan
 ) -> Any:
     target = plan.target
-    is_shared = target is not None and target.shares_results
-    joined = None if is_shared else backend.try_concat(pieces, options)
+    joined = None if target and target.shares_results else backend.try_concat(pieces, options)
     if joined is None:
         try:
             column = column_for(backend, pieces[0], options, plan)

@@ -25,6 +25,7 @@ class Assembly:
         if options.stack:
             target, axis = np.moveaxis(target, axis, 0), 0
         self.target, self.axis, self.fill = target, axis, fill
+        self._row_shape = target.shape[1:]
         self._is_left, self._destinations = options.side == "left", destinations
 
     def put(self, values: Any, position: int, shape: Shape | None = None, first: int = 0) -> None:
@@ -32,12 +33,15 @@ class Assembly:
 
         With `shape`, that is the piece's, and `values` are only its rows from `first` on.
         """
-        target, axis, shape = self.target, self.axis, shape or values.shape
-        if not axis:
+        target, axis = self.target, self.axis
+        if not axis or shape is None:
             position, shape, first = position + first, values.shape, 0
         rows: Any = slice(position, position + shape[axis])
         if self._destinations is not None:
             rows = self._destinations[rows]
+        if not axis and shape[1:] == self._row_shape:
+            target[rows] = values
+            return
         if (
             self.fill is not None
             and not first

@@ -1,14 +1,14 @@
 """One call of `map_batches`: its checked arguments, and the loop."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._backend import RowNumbers
 from .._cut.batches import Batches
-from .._cut.cutter import Cutter
+from .._cut.cutter import Cutter, explain
 from .._cut.epoch import Epoch, filled_up, fixed
 from .._errors import Fault, Path, TreeError, integer, listing
 from .._join.cat import progress_bar
@@ -124,13 +124,12 @@ class Job:
             self.destinations if is_all else None,
         )
         joiner = OutputJoiner(plan, self.pad_last)
+        sizes = np.diff(epoch.edge_array()).tolist()
         finished = () if stored is None else stored.finished
         to_run = [number for number in numbers if number not in finished] if finished else numbers
         with ExitStack() as resources:
-            batches = resources.enter_context(
-                closing(
-                    self._batches(epoch if to_run is numbers and is_all else epoch.select(to_run))
-                )
+            batches = self._batches(
+                epoch if to_run is numbers and is_all else epoch.select(to_run), resources
             )
             bar = None
             if progress:
@@ -140,60 +139,65 @@ class Job:
                 resources.enter_context(bar)
             try:
                 for number in numbers:
+                    size = sizes[number]
                     if number not in finished:
-                        size = self._compute(joiner, number, next(batches), stored)
+                        self._compute(joiner, number, size, batches, stored)
                         if bar is not None:
                             bar.update(size)
                     elif stored is not None and (replayed := stored.replay(number)):
-                        self._add(joiner, number, *replayed)
+                        joiner.add(*replayed, replayed[1] and (replayed[1], size))
                     else:
                         self._compute(
-                            joiner, number, next(self._batches(epoch.select([number]))), stored
+                            joiner,
+                            number,
+                            size,
+                            self._batches(epoch.select([number]), resources),
+                            stored,
                         )
                     if after_batch is not None:
                         after_batch()
-            except BaseException:
+            except BaseException as error:
                 joiner.columns.clear()  # a traceback must not hold on to the data
+                if isinstance(error, Fault):
+                    raise error.explain("concatenate") from None
                 raise
         return joiner
 
     def _rows_in(self, numbers: Sequence[int]) -> int:
         return int(np.diff(self.epoch.edge_array())[np.asarray(numbers, np.int64)].sum())
 
-    def _batches(self, epoch: Epoch) -> Any:
-        is_filled = self.pad_last and self.size is not None
-        return self.cutter.batches(
-            self.data, filled_up(epoch, self.size or 0) if is_filled else epoch
-        )
+    def _batches(self, epoch: Epoch, threads: ExitStack) -> Iterator[Any]:
+        if self.pad_last and self.size is not None:
+            epoch = filled_up(epoch, self.size)
+        return self.cutter.batches(self.data, epoch, threads)
 
     def _compute(
-        self, joiner: Joiner, number: int, batch: Any, stored: "StoredBatches | None"
-    ) -> int:
-        start, stop = self.epoch.span(number)
-        if stored is not None:
-            stored.journal.located.clear()
+        self,
+        joiner: Joiner,
+        number: int,
+        size: int,
+        batches: Iterator[Any],
+        stored: "StoredBatches | None",
+    ) -> None:
+        try:
+            batch = next(batches)
+        except Fault as fault:
+            raise explain(fault) from None
         try:
             output = self.fn(batch)
         except Exception as error:
-            rows = f"{start} to {stop - 1}"
+            start = self.epoch.edges[number]
+            rows = f"{start} to {start + size - 1}"
             if self.epoch.order is not None:
-                rows = listing(self.epoch.rows(start, stop).tolist())
+                rows = listing(self.epoch.rows(start, start + size).tolist())
             error.add_note(f"treecat.map_batches was at batch {number}, with rows {rows}.")
             raise
-        given = (self.size if self.pad_last else stop - start) if self.aligned else None
-        leaves = self._add(joiner, number, output, given)
+        given = (self.size if self.pad_last else size) if self.aligned else None
+        leaves = joiner.add(output, given, given and (given, size))
         if stored is not None:
             stored.record(
-                number, joiner, output, leaves, given if leaves is None else given and stop - start
+                number, joiner, output, leaves, given if leaves is None else given and size
             )
-        return stop - start
-
-    def _add(self, joiner: Joiner, number: int, output: Any, rows: int | None) -> Any:
-        start, stop = self.epoch.span(number)
-        try:
-            return joiner.add(output, rows, rows and (rows, stop - start))
-        except Fault as fault:
-            raise fault.explain("concatenate") from None
 
     def result(self, joiner: Joiner, decisions: Mapping[Path, Decision] = {}) -> Any:
         """`decisions` are those that other ranks have made on lists."""

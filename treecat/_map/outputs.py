@@ -21,11 +21,9 @@ class OutputJoiner(Joiner):
 
     def keep(self, leaves: Sequence[Any], index: int, note: Any) -> Sequence[Any]:
         if note is not None:
-            schema = self.schema
-            leaves = schema.map(
-                self._aligned, schema.backends, leaves, schema.options, [note] * len(leaves)
-            )
-        return super().keep(leaves, index, note)
+            schema, notes = self.schema, [note] * len(leaves)
+            leaves = schema.map(self._aligned, schema.backends, leaves, schema.options, notes)
+        return Joiner.keep(self, leaves, index, note)
 
     def _aligned(self, expected: Backend, leaf: Any, options: LeafOptions, note: Any) -> Any:
         rows, kept = note

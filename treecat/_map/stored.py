@@ -32,6 +32,7 @@ class StoredBatches:
     ) -> None:
         """`leaves` are what the joiner kept of the output, if it did not hold it back."""
         journal = self.journal
+        journal.located.clear()
         if leaves is None:
             return journal.record(number, rows, journal.encode(output))
         encoded = []

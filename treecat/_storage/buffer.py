@@ -126,7 +126,7 @@ class ByteBuffer:
     def append(self, values: Any) -> None:
         nbytes, tail = values.nbytes, self._state[2]
         if len(tail) + nbytes < self._limit:
-            tail.extend(values.tobytes() if nbytes < 16_384 else as_bytes(values).data)
+            tail.extend(values if values.flags.c_contiguous else values.tobytes())
         elif nbytes:
             store, size = self.flush()
             store.write(size, as_bytes(values).data)

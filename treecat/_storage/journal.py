@@ -218,7 +218,11 @@ class Journal(Directory, Encoder, Decoder):
 
     def _decode_array(self, parts: Any) -> Any:
         array, place = super()._decode_array(parts), parts["at"]
-        self.located[id(array)] = array, self._buffer(place["file"]), place["start"]
+        self.located[id(array)] = (
+            array,
+            self._buffer(place["file"]),
+            place["start"],
+        )  # it keeps its id
         return array
 
     # The result

@@ -1,6 +1,7 @@
 """Operations on every leaf of one tree, those inside lists included. No list needs to be read."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from .._array import ArrayBackend
@@ -64,4 +65,7 @@ def convert_leaf(backend: Backend, leaf: Any, target: ArrayBackend) -> Any:
 
 
 def convert_tree(tree: Any, target: ArrayBackend) -> Any:
-    return map_leaves(lambda backend, leaf: convert_leaf(backend, leaf, target), tree)
+    backend = backend_for(type(tree))
+    if backend is not None:
+        return convert_leaf(backend, tree, target)
+    return map_leaves(partial(convert_leaf, target=target), tree)

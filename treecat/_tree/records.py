@@ -3,14 +3,13 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from functools import cached_property, lru_cache
-from operator import attrgetter, countOf, is_
+from operator import is_
 from types import MemberDescriptorType
 from typing import Any
 
-from .._backends.compiling import constant_when_compiled, is_compiling
-from .._errors import Attribute, other_keys
+from .._backends.compiling import constant_when_compiled
+from .._errors import Attribute, Path, other_keys
 from .node import Node, Purpose, require_length
 
 _UNSET = object()
@@ -53,9 +52,8 @@ class Record(Node):
         self._keeps_attributes = purpose == "map"
         self.names = list(self._fields(first))
 
-    @property
-    def keys(self) -> list[Attribute]:  # type: ignore[override]
-        return [Attribute(name) for name in self.names]
+    def paths(self) -> Sequence[Path]:
+        return [(Attribute(name),) for name in self.names]
 
     def declared(self, record: Any) -> Iterable[str]:
         return list(record.__dict__)
@@ -81,7 +79,7 @@ class Record(Node):
 
     def build(self, children: Sequence[Any]) -> Any:
         record = self.blank()
-        for name, child in zip(self.names, children, strict=True):
+        for name, child in zip(self.names, children):
             object.__setattr__(record, name, child)
         return record
 
@@ -91,16 +89,28 @@ class Dataclass(Record):
 
     def __init__(self, first: Any, purpose: Purpose) -> None:
         self._declared = _field_names(type(first)).split()
-        super().__init__(first, purpose)
+        if purpose != "map" and all([hasattr(first, name) for name in self._declared]):  # noqa: C419
+            self.cls, self.names, self._keeps_attributes = type(first), self._declared, False
+        else:
+            super().__init__(first, purpose)
 
     def declared(self, record: Any) -> Iterable[str]:
         return self._declared
 
+    def open(self, container: Any) -> Sequence[Any]:
+        try:
+            if self.names is self._declared:
+                return [getattr(container, name) for name in self.names]
+        except AttributeError:
+            pass  # a field is not set, and the general way names it
+        return super().open(container)
+
     def columns(self, containers: Sequence[Any]) -> Iterable[Sequence[Any]]:
-        are_alike = countOf(map(type, containers), self.cls) == len(containers)
-        if are_alike and self.names == self._declared and not is_compiling():
-            with suppress(AttributeError):  # a field that is not set, which `open` will name
-                return [[*map(attrgetter(name), containers)] for name in self.names]
+        try:
+            if self.names is self._declared and set(map(type, containers)) == {self.cls}:
+                return [[getattr(each, name) for each in containers] for name in self.names]
+        except AttributeError:
+            pass
         return super().columns(containers)
 
     def blank(self) -> Any:

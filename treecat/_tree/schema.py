@@ -19,6 +19,9 @@ from .structure import Structure
 _SAMPLED = 17  # entries that show whether a tuple is one of scalars
 
 
+_ROOT = open_plain(None, bool, 0)[0]  # a node whose only child is the tree itself
+
+
 class Decision(NamedTuple):
     """How the list or tuple at a path is read."""
 
@@ -73,11 +76,13 @@ def flatten(
     schema = Schema()
     schema.unread, schema.has_lists = (), False
     is_child = _stops_at_rows if purpose == "map" else _stops_at_lists
-    node, leaves = open_plain(tree, _always if options.whole.varies else is_child, 0)
+    is_plain = type(tree) in PLAIN and not options.whole.varies
+    node, leaves = open_plain(tree, is_child, 0) if is_plain else (_ROOT, [tree])
     backends = schema.backends = backends_for(leaves)
     if None in backends or options.whole.varies:
         walker = _Walker(schema, options, purpose, decisions, is_child)
-        schema.structure, leaves = walker.walk(node, leaves, backends, ()), walker.leaves
+        structure, leaves = walker.walk(node, leaves, backends, ()), walker.leaves
+        schema.structure = structure.inner.get(0, structure) if node is _ROOT else structure
     else:
         schema.structure = Structure(node, {}, len(leaves))
     if options.uniform is None:
@@ -85,10 +90,6 @@ def flatten(
     else:
         schema.options = [options.uniform] * len(leaves)
     return schema, leaves
-
-
-def _always(value: Any) -> bool:
-    return True
 
 
 def _stops_at_lists(value: Any) -> bool:
@@ -155,14 +156,20 @@ class _Walker:
     def walk(
         self, node: Node, children: Sequence[Any], backends: list[Any], path: Path
     ) -> Structure:
-        leaves, whole, before = self.leaves, self._options.whole, len(self.leaves)
-        inner, paths = {}, None
+        leaves, found, whole = self.leaves, self._schema.backends, self._options.whole
+        inner: dict[int, Structure] = {}
+        paths, before = None, len(leaves)
+        if None not in backends and not whole.varies:
+            leaves += children
+            found += backends
+            return Structure(node, inner, len(backends))
         for position, (child, backend) in enumerate(zip(children, backends)):
             if backend is None or whole.varies:
                 paths = paths or node.paths()
                 place = path + paths[position]
                 try:
-                    opened = WHOLE if whole.at(place) else backend or self._open(child, place, node)
+                    is_whole = whole.varies and whole.at(place)
+                    opened = WHOLE if is_whole else backend or self._open(child, place, node)
                 except Fault as fault:
                     raise fault.under(place) from None
                 if isinstance(opened, tuple):
@@ -171,15 +178,10 @@ class _Walker:
                     )
                     continue
                 backend = opened
-                is_sliceable = backend is not ROWS or type(child) in (
-                    list,
-                    tuple,
-                    range,
-                    array.array,
-                )
-                child = child if is_sliceable else list(child)
+                if backend is ROWS and type(child) not in (list, tuple, range, array.array):
+                    child = list(child)
             leaves.append(child)
-            self._schema.backends.append(backend)
+            found.append(backend)
         return Structure(node, inner, len(leaves) - before)
 
     def _open(self, value: Any, path: Path, parent: Node) -> Backend | tuple[Node, Sequence[Any]]:
@@ -191,7 +193,9 @@ class _Walker:
         if len(path) >= MAX_DEPTH:
             raise too_deep()
         if purpose == "map":
-            if cls is list and (isinstance(parent, Plain) or _stops_at_rows(value)):
+            if cls is list and (
+                (isinstance(parent, Plain) and parent is not _ROOT) or _stops_at_rows(value)
+            ):
                 return ROWS
         elif rule == "list" or (cls is tuple and self._may_be_rows(value, path)):
             return self._open_sequence(value, rule, path, parent)

@@ -1,7 +1,7 @@
 """The shape of a tree without its leaves: read once from the first item, applied to all."""
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import islice, repeat
+from itertools import repeat
 from typing import Any
 
 from .._errors import Fault, Path
@@ -58,10 +58,8 @@ class Structure:
 
     def children(self, leaves: Sequence[Any], make: Callable[..., Any]) -> list[Any]:
         """The node's children, with `make(structure, its leaves)` for those that are no leaves."""
-        children: list[Any] = []
-        rest = iter(leaves)
+        children = list(leaves)
         for position, inner in self.inner.items():
-            children.extend(islice(rest, position - len(children)))
-            children.append(make(inner, list(islice(rest, inner.size))))
-        children.extend(rest)
+            end = position + inner.size
+            children[position:end] = [make(inner, children[position:end])]
         return children

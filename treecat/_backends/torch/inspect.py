@@ -1,6 +1,7 @@
 """What a tensor is besides its values. torch's private names are all here."""
 
 import sys
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -27,6 +28,7 @@ def _private(path: str) -> Any:
 is_compiling = torch.compiler.is_dynamo_compiling
 _is_jit_tracing = _private("_C._is_tracing")
 _is_functorch = _private("_C._functorch.is_functorch_wrapped_tensor")
+_tangent_level = partial(getattr, forward_ad, "_current_level", 0)
 _may_have_mode = _private("utils._python_dispatch.is_in_torch_dispatch_mode")
 _MODE_COUNTS = [
     _private("_C._len_torch_dispatch_stack"),
@@ -63,15 +65,18 @@ def is_dense(tensor: Tensor) -> bool:
 def has_gradient(tensor: Tensor) -> bool:
     if tensor.requires_grad and torch.is_grad_enabled():
         return True
-    has_tangents = getattr(forward_ad, "_current_level", 0) >= 0
-    return has_tangents and forward_ad.unpack_dual(tensor).tangent is not None
+    return _tangent_level() >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def is_just_data(tensor: Tensor) -> bool:
     """Whether the values are all there is to keep, so that they may go through plain memory."""
-    if type(tensor) not in PLAIN or is_recording() or _is_functorch(tensor):
-        return False
-    return is_dense(tensor) and not has_gradient(tensor)
+    return (  # spelt out: calls would add half to the cost of a small leaf in a stream
+        type(tensor) in PLAIN
+        and not (is_recording() or _is_functorch(tensor))
+        and tensor.layout is _STRIDED
+        and not (tensor.is_quantized or tensor.is_nested)
+        and not ((tensor.requires_grad or _tangent_level() >= 0) and has_gradient(tensor))
+    )
 
 
 def attributes(tensor: Tensor) -> dict[str, Any]:

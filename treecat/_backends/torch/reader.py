@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..._array import ArrayReader
-from ..._backend import Backend, ReadRequest
+from ..._backend import Backend, Reader, ReadRequest
 from ..numpy import NUMPY, in_row_order, split_block
 from .inspect import PLAIN, is_just_data, is_recording, is_traced, memory_format
 from .views import IN_NUMPY, SIGNED, numpy_view, tensor_view
@@ -25,6 +25,8 @@ def index_beside(rows: Any, tensor: Tensor) -> Tensor:
 
 
 class TensorReader(ArrayReader):
+    _bits: Reader
+
     def __init__(self, backend: Backend, leaf: Any, axis: int, request: ReadRequest) -> None:
         super().__init__(backend, leaf, axis, request)
         # Autograd's mode and a GPU's current stream belong to the user's thread.
@@ -32,7 +34,7 @@ class TensorReader(ArrayReader):
             leaf.is_cpu and not leaf.requires_grad and not (is_recording() or is_traced(leaf))
         )
         self._gives_views = self.order is None and not request.copy
-        self._is_narrow = False
+        self._is_narrow, self._address = False, -1
         if is_just_data(leaf) and not leaf.requires_grad:
             self._prepare_blocks(leaf)
         if self.order is not None and not self._is_narrow and type(leaf) in PLAIN:
@@ -56,9 +58,10 @@ class TensorReader(ArrayReader):
         return super().read(start, stop)
 
     def _read_bits(self, start: int, stop: int) -> Any:
-        # A new view for each block: share_memory_() or resize_() may move the tensor's memory.
-        rows = NUMPY.take(numpy_view(self.leaf), self.index(start, stop), self.axis)
-        return rows.copy() if self.order is None else rows
+        if self.leaf.data_ptr() != self._address:  # share_memory_() and resize_() move the memory
+            self._bits = NUMPY.reader(numpy_view(self.leaf), self.axis, self.request)
+            self._address = self.leaf.data_ptr()
+        return self._bits.read(start, stop)
 
     def batches(self, edges: range) -> Iterable[Any]:
         # Views of one block would share a version counter, so a write to one batch would break the

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -33,6 +34,7 @@ from .views import IN_NUMPY, SIGNED, numpy_view, tensor_view
 _STANDARD = {getattr(torch, name) for name in STANDARD}
 # torch promotes anything to these only from dtypes that they hold.
 _PROMOTED_SAFELY = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
+_SHARED_AS_THEY_ARE = {dtype.num for dtype in IN_NUMPY.values()}
 _NO_INDEXING = {torch.uint16, torch.uint32, torch.uint64}
 _SPARSE_LAYOUTS = {str(layout): layout for layout in (torch.sparse_csr, torch.sparse_csc)}
 
@@ -115,6 +117,8 @@ class Torch(ArrayBackend):
         return _like(leaf, leaf.clone(memory_format=memory_format(leaf)))
 
     def traits(self, leaf: Any, options: LeafOptions) -> Traits:
+        if type(leaf) is Tensor and is_dense(leaf):
+            return Traits("dense", leaf.device)
         _refuse_nested(leaf)
         form = str(leaf.layout).removeprefix("torch.") if is_sparse(leaf) else "dense"
         if leaf.is_quantized:
@@ -212,6 +216,13 @@ class Torch(ArrayBackend):
         return values.view(dtype)
 
     def from_numpy(self, array: Any, like: Any = None) -> Any:
+        if (
+            type(array) is np.ndarray
+            and array.dtype.num in _SHARED_AS_THEY_ARE
+            and array.flags.carray
+            and array.dtype.isnative
+        ):
+            return torch.from_numpy(array)
         require_numbers(array, "torch")
         return tensor_view(array, getattr(torch, dtype_name(array.dtype)))
 

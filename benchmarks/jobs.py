@@ -1,0 +1,112 @@
+"""Whole jobs"""
+
+import ast
+import shutil
+import sysconfig
+import tempfile
+import time
+from collections.abc import Iterator
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from sentence_transformers import SentenceTransformer
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import DataLoader, TensorDataset
+from transformers import AutoModel, AutoTokenizer, DataCollatorWithPadding
+
+import treecat
+
+from .epochs import epoch, three_tensors
+from .timing import Row, drain, medians, race
+
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def docstrings(number: int) -> list[str]:
+    """Real text of mixed lengths, from the standard library."""
+    found = []
+    for file in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py")):
+        nodes = ast.walk(ast.parse(file.read_bytes()))
+        documented = (n for n in nodes if isinstance(n, (ast.FunctionDef, ast.ClassDef)))
+        found += filter(None, map(ast.get_docstring, documented))
+    return [found[at] for at in np.random.default_rng(0).permutation(len(found))[:number]]
+
+
+def _embedding_rows() -> Iterator[Row]:
+    texts, peer = docstrings(1000), SentenceTransformer(MODEL, device="cpu")
+    tokenizer, model = AutoTokenizer.from_pretrained(MODEL), AutoModel.from_pretrained(MODEL)
+    tokenize = partial(tokenizer, truncation=True, max_length=peer.max_seq_length)
+
+    @torch.inference_mode()
+    def step(batch: Any) -> Any:
+        mask = batch["attention_mask"][..., None]
+        return torch.nn.functional.normalize((model(**batch).last_hidden_state * mask).sum(1))
+
+    def ours() -> Any:
+        batches = treecat.iter_batches(tokenize(texts), max_tokens=1024, pad=0, to="torch")
+        return treecat.map_batches(step, batches)
+
+    def loop() -> Any:
+        parts = (texts[at : at + 32] for at in range(0, len(texts), 32))
+        return torch.cat([step(tokenize(p, padding=True, return_tensors="pt")) for p in parts])
+
+    np.testing.assert_allclose(ours(), peer.encode(texts), atol=1e-4)
+    own, encoded, looped = medians([ours, partial(peer.encode, texts), loop], 0, turns=3)
+    work = "embed 1,000 texts with MiniLM"
+    yield Row(work, "SentenceTransformer.encode", own, encoded, 1.6)
+    yield Row(work, "a loop over batches of 32", own, looped, 5)
+
+
+def _padded_rows() -> Iterator[Row]:
+    random = np.random.default_rng(0)
+    lengths = np.clip(random.lognormal(3.8, 0.7, 20_000).astype(int), 3, 512)
+    tokens = [random.integers(1, 30_000, length).tolist() for length in lengths]
+    tensors = list(map(torch.tensor, tokens))
+
+    def by_hand() -> None:
+        for rows in torch.randperm(len(tensors)).split(32):
+            pad_sequence([tensors[row] for row in rows.tolist()], batch_first=True)
+
+    make = partial(treecat.iter_batches, batch_size=32, shuffle=True, pad=0, to="torch")
+    work = "a shuffled, padded epoch of token lists"
+    yield race(work, partial(drain, make(tokens)), {"pad_sequence over tensors": by_hand}, 4)
+    peer = {"torch.tensor, then pad_sequence": lambda: (list(map(torch.tensor, tokens)), by_hand())}
+    yield race("the first such epoch, with packing", lambda: drain(make(tokens)), peer)
+    columns = {"input_ids": tokens, "attention_mask": [[1] * len(row) for row in tokens]}
+    collator = DataCollatorWithPadding(AutoTokenizer.from_pretrained(MODEL))
+    loader = DataLoader(treecat.unstack(columns), 32, shuffle=True, collate_fn=collator)
+    peer = {"DataLoader with DataCollatorWithPadding": partial(drain, loader)}
+    yield race(f"{work}, with masks", partial(drain, make(columns)), peer, 30)
+
+
+def _resumable_row() -> Row:
+    data = {"x": torch.rand(64 * 200, 128), "id": [f"row {row}" for row in range(64 * 200)]}
+    output, runs = torch.rand(64, 384), count()
+
+    def step(batch: Any) -> Any:
+        end = time.perf_counter() + 0.01
+        while time.perf_counter() < end:
+            pass
+        return {"id": batch["id"], "embedding": output}
+
+    job = partial(treecat.map_batches, step, data, 64)
+    root = Path(tempfile.mkdtemp())
+    try:
+        work = "a resumable job whose step takes 10 ms"
+        peer = {"the same job in memory": job}
+        return race(work, lambda: job(directory=root / str(next(runs)), resume=True), peer, 0.95)
+    finally:
+        shutil.rmtree(root)
+
+
+def measure() -> Iterator[Row]:
+    yield from _padded_rows()
+    data = three_tensors()
+    loader = {"DataLoader": partial(drain, DataLoader(TensorDataset(*data), 256, shuffle=True))}
+    yield race("a shuffled epoch of tensors, batch 256", epoch(data, 256, shuffle=True), loader, 92)
+    yield _resumable_row()
+    yield from _embedding_rows()
