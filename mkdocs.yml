@@ -12,10 +12,12 @@ theme:
 
 nav:
   - Getting started: index.md
+  - Which tool?: compare.md
   - Moving to treecat: moving.md
   - Guides:
       - guides/inference.md
       - guides/tabular.md
+      - guides/disk.md
       - guides/rollout.md
       - guides/jax.md
       - guides/own-types.md
@@ -24,6 +26,7 @@ nav:
       - trees.md
       - joining.md
       - cutting.md
+      - results.md
       - devices.md
       - formats.md
   - Reference:

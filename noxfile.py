@@ -1,6 +1,7 @@
 """Every task of the project. `python noxfile.py` takes nox's arguments and needs only Python."""
 
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -35,9 +36,16 @@ def install(session: nox.Session, *requirements: str) -> None:
     session.install("--editable", ".", *requirements)
 
 
+def pinned(*requirements: str) -> list[str]:
+    return [line.replace(">=", "==") for line in requirements]
+
+
+def options(backends: str) -> tuple[str, ...]:
+    return f"--with={backends}", "--numprocesses=auto", "--maxprocesses=4", "--quiet"
+
+
 def pytest(session: nox.Session, backends: str, *arguments: str) -> None:
-    options = f"--with={backends}", "--numprocesses=auto", "--maxprocesses=4", "--quiet"
-    session.run("pytest", *options, *(session.posargs or arguments))
+    session.run("pytest", *options(backends), *(session.posargs or arguments))
 
 
 @nox.session(default=False)
@@ -66,7 +74,7 @@ def types(session: nox.Session) -> None:
 def docs(session: nox.Session) -> None:
     """Build the manual into site/. A warning is an error."""
     install(session, *group("docs"))
-    session.run("mkdocs", *(session.posargs or ["build", "--strict"]))
+    session.run("zensical", *(session.posargs or ["build", "--strict", "--clean"]))
 
 
 @nox.session
@@ -103,16 +111,35 @@ def jax(session: nox.Session) -> None:
 
 @nox.session
 def lowest(session: nox.Session) -> None:
-    """The tests with the lowest version that the package declares of each requirement."""
-    extras = PROJECT["project"]["optional-dependencies"]
-    declared = [*PROJECT["project"]["dependencies"], *extras["torch"], *extras["jax"]]
-    install(session, *(line.replace(">=", "==") for line in declared), *group("test"))
-    pytest(session, "torch,jax")
+    """The tests with the lowest declared version of each requirement but torch."""
+    jax = PROJECT["project"]["optional-dependencies"]["jax"]
+    install(session, *pinned(*PROJECT["project"]["dependencies"], *jax), *group("test"))
+    pytest(session, "jax")
+
+
+@nox.session(venv_backend="none")
+def old_torch(session: nox.Session) -> None:
+    """The tests with the lowest torch, pandas and transformers, on conda's own Python."""
+    if not shutil.which("micromamba"):
+        session.skip("It needs micromamba: pip's builds of an old torch take gigabytes.")
+    home = ROOT / ".nox" / "old_torch"
+    packages = "python=3.11", "pip", "numpy=1.26", "pytorch-cpu=2.4", "torchvision"
+    if not home.exists():
+        channel = "--channel=conda-forge", "--override-channels"
+        session.run(
+            "micromamba", "create", "--yes", "--quiet", f"--prefix={home}", *channel, *packages
+        )
+    python = home / "python.exe" if os.name == "nt" else home / "bin" / "python"
+    libraries = "numpy==1.26.*", "pandas==2.2.*", "transformers==4.57.*", *group("test")
+    session.run(python, "-m", "pip", "install", "--quiet", "--editable", ".", *libraries)
+    session.run(
+        python, "-m", "pytest", *options("torch,pandas,transformers,torchvision"), *session.posargs
+    )
 
 
 @nox.session
 def models(session: nox.Session) -> None:
-    """Real Hugging Face models, which it downloads (600 MB)."""
+    """Real Hugging Face models, which it downloads (700 MB)."""
     install(session, TORCH, "transformers", *group("test"))
     pytest(session, "models", "tests/test_models.py")
 
@@ -126,9 +153,9 @@ def together(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def fuzz(session: nox.Session) -> None:
-    """The laws and damaged items on 25 times as many trees, new ones on each run."""
+    """The generated tests on 25 times as many inputs, new ones on each run."""
     install(session, TORCH, *group("test", "ecosystem"))
-    pytest(session, "torch,jax,strict,dask", "--hypothesis-profile=long", "tests/test_laws.py")
+    pytest(session, "torch,jax,strict,dask", "--hypothesis-profile=long", "-m", "hypothesis")
 
 
 @nox.session(default=False)

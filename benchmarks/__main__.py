@@ -5,7 +5,7 @@ import importlib
 
 from . import report
 
-ON_THE_CPU = ["jobs", "disk", "epochs", "joins", "ranks", "streams", "wide"]
+ON_THE_CPU = ["jobs", "disk", "epochs", "joins", "ranks", "streams", "large", "wide", "options"]
 CHARTED = ["jobs", "disk"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

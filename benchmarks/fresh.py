@@ -3,12 +3,13 @@
 import importlib
 import resource
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .timing import once
+from .timing import drain, once
 
 MB = 10**6
 
@@ -71,12 +72,8 @@ def peak_over_result(library: str, way: str) -> float:
         for batch in stream(library, 954):
             collector.add(batch)
         result = collector.result()
-    elif way == "cat":
-        result = treecat.cat(stream(library, 954))
-    elif way == "cat with pad":
-        result = treecat.cat(stream(library, 954, ragged=True), pad=-1)
     else:
-        result = importlib.import_module(library).concatenate(list(stream(library, 954)))
+        result = treecat.cat(stream(library, 954, ragged=way == "cat with pad"), pad=-1)
     result.sum()  # pages count once they are touched
     return float((_status("VmHWM") - before) / result.nbytes)
 
@@ -90,3 +87,34 @@ def peak_with_directory(ragged: bool) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as directory:
         result = treecat.cat(stream("numpy", 4769, ragged), pad=0, directory=directory)
         return _status("VmHWM") / MB, result.nbytes / MB
+
+
+def peak_of_restoring_order(on_disk: bool) -> tuple[float, float]:
+    """The growth of the peak and the result's size, for rows of 1.5 KB that run by length."""
+    import treecat
+
+    rows = 3_260_000 if on_disk else 650_000
+    batches = treecat.iter_batches(range(rows), 256, lengths=np.arange(rows) * 7919 % 256)
+    Path("/proc/self/clear_refs").write_text("5")  # the peak starts from here
+    before = _status("VmRSS")
+    with tempfile.TemporaryDirectory() as directory:
+        options = {"directory": directory} if on_disk else {}
+        result = treecat.map_batches(lambda b: np.ones((len(b), 384), "f4"), batches, **options)
+        return (_status("VmHWM") - before) / MB, result.nbytes / MB
+
+
+def epoch_under_a_cap(path: str, prefetch: int) -> tuple[float, float]:
+    """The seconds and the growth of the peak for a shuffled epoch, with 400 MB to spare."""
+    import h5py
+
+    import treecat
+
+    with h5py.File(path) if path.endswith(".h5") else nullcontext() as file:
+        data = file["x"] if file else importlib.import_module("zarr").open_array(path)
+        next(treecat.iter_batches(data, 1))
+        cap, before = _status("VmData") + 400 * MB, _status("VmRSS")
+        resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+        seconds = once(
+            lambda: drain(treecat.iter_batches(data, 256, shuffle=True, prefetch=prefetch))
+        )
+    return seconds, (_status("VmHWM") - before) / MB

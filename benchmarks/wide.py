@@ -122,7 +122,7 @@ def _special_cases(scale: int) -> Iterator[Case]:
     )
 
 
-def _race(name: str, ours: Any, by_hand: Any, library: str = "") -> Row:
+def against_hand(name: str, ours: Any, by_hand: Any, library: str = "") -> Row:
     if library == "jax":
         ours, by_hand = (lambda f=f: jax.block_until_ready(f()) for f in (ours, by_hand))
     return race(name, ours, {"by hand": by_hand}, seconds=0.3)
@@ -132,7 +132,9 @@ def measure() -> Iterator[Row]:
     for library in LIBRARIES:
         for leaves, rows in ((1, 8), (1000, 8), (1, 10_000), (1, 100_000)):
             for name, ours, by_hand in _cases(library, leaves, rows):
-                yield _race(f"{name}: {library}, {leaves:,} × {rows:,}", ours, by_hand, library)
+                yield against_hand(
+                    f"{name}: {library}, {leaves:,} × {rows:,}", ours, by_hand, library
+                )
     for scale in (1, 10):
         for name, ours, by_hand in _special_cases(scale):
-            yield _race(f"{name}: size {scale}", ours, by_hand)
+            yield against_hand(f"{name}: size {scale}", ours, by_hand)

@@ -38,17 +38,18 @@ def evaluate(batch):
         "logits": logits,  # a tensor
         "right": (logits.argmax(1) == batch["y"]).numpy(),  # a NumPy array
         "name": batch["name"],  # a list
-        "loss": F.cross_entropy(logits, batch["y"]).item(),  # a number for the whole batch
+        "loss": F.cross_entropy(logits, batch["y"], reduction="none"),  # one for each row
     }
 
 
 batches = treecat.iter_batches((train["x"], train["y"]), 32, shuffle=True)
 for _ in range(20):
     learn(batches)
-result = treecat.cat(map(evaluate, treecat.iter_batches(test, 128)))
+result = treecat.map_batches(evaluate, test, 128)
 
 print(treecat.describe(result))
 print(f"\naccuracy: {result['right'].mean():.1%} on {len(result['name'])} unseen digits")
+print(f"mean loss: {result['loss'].mean():.3f}")
 print("first mistakes:", ", ".join(treecat.take(result["name"], ~result["right"])[:3]))
 
 

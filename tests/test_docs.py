@@ -41,12 +41,14 @@ def output_of(*arguments):
     return subprocess.check_output(command, env=os.environ | loopback, text=True, timeout=300)
 
 
-def test_the_distributed_guide_runs_under_torchrun(tmp_path):
-    ((_, script),) = blocks(ROOT / "docs" / "guides" / "distributed.md")
-    (tmp_path / "evaluate.py").write_text(script)
+@pytest.mark.parametrize(("number", "expected"), [(0, "7 steps"), (1, "11 rows from 2 ranks")])
+def test_the_distributed_guide_runs_under_torchrun(number, expected, tmp_path):
+    script = blocks(ROOT / "docs" / "guides" / "distributed.md")[number][1]
+    # gloo's threads may abort an orderly exit.
+    (tmp_path / "script.py").write_text(f"{script}\nprint(flush=True)\nos._exit(0)")
     options = "--standalone", "--nproc-per-node=2", "--local-addr=127.0.0.1"
-    output = output_of("-m", "torch.distributed.run", *options, tmp_path / "evaluate.py")
-    assert "11 rows from 2 ranks" in output
+    output = output_of("-m", "torch.distributed.run", *options, tmp_path / "script.py")
+    assert expected in output
 
 
 def test_the_demo_learns_the_digits():

@@ -302,6 +302,20 @@ def test_joins_and_cuts_compile_into_one_graph(dynamic):
         assert_same(compiled(x, rows), forward(x, rows))
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_joins_and_cuts_work_under_plain_compile():
+    torch.compiler.reset()
+    x, rows = torch.rand(3, 2), torch.tensor([2, -1, 0])
+    assert_same(torch.compile(forward, backend="eager")(x, rows), forward(x, rows))
+
+
+def test_a_dataloader_over_row_numbers_gives_its_own_order():
+    def loader():
+        return DataLoader(range(10), 4, shuffle=True, generator=generator(0))
+
+    assert_same(list(iter_batches(torch.arange(10), batch_sampler=loader())), list(loader()))
+
+
 def test_joins_and_cuts_work_under_torch_func():
     def loss(x, rows):
         joined = treecat.cat(iter([{"x": x}, {"x": 2 * x}]))

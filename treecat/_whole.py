@@ -63,10 +63,11 @@ def _rounded(array: Any, name: str) -> Any:
     assert isinstance(backend, ArrayBackend)
     if dtype_name(array.dtype) == name:
         return array
-    with np.errstate(over="ignore"):
-        rounded = backend.astype(array, backend.dtype_named(name, array))
     xp = backend.namespace(array)
-    if not backend.is_traced(array) and xp.any(xp.isinf(rounded) & ~xp.isinf(array)):
+    with np.errstate(all="ignore"):
+        rounded = backend.astype(array, backend.dtype_named(name, array))
+        is_finite = backend.is_traced(array) or xp.isfinite(xp.sum(rounded))  # one quick pass
+    if not is_finite and xp.any(xp.isinf(rounded) & ~xp.isinf(array)):
         raise Fault(f"has values that are too large for {name}", "Scale or clip them first.")
     return rounded
 

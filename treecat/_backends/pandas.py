@@ -131,6 +131,23 @@ class Pandas(Backend):
             )
         return joined if joined.columns.tolist() == list(dtypes) else joined[list(dtypes)].copy()
 
+    def try_concat(self, pieces: Sequence[Any], options: LeafOptions) -> Any:
+        """Asking a frame for its dtypes takes longer than joining it, so this asks once."""
+        first = pieces[0]
+        if (
+            options.axis
+            or options.stack
+            or len(pieces) < 2
+            or set(map(type, pieces)) != {pd.DataFrame}
+        ):
+            return None
+        dtypes = first.dtypes.tolist()
+        are_alike = first.columns.is_unique and all(
+            len(piece) and piece.columns.equals(first.columns) and piece.dtypes.tolist() == dtypes
+            for piece in pieces
+        )
+        return pd.concat(pieces, sort=False) if are_alike else None
+
     def _concat_columns(self, pieces: Sequence[Any], dtype: Any) -> Any:
         first = pieces[0]
         if isinstance(dtype, _Categories):

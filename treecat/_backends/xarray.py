@@ -62,7 +62,8 @@ class Xarray(Backend):
             return leaf
         rows = leaf.isel({name: index})
         # Indexing leaves the attributes, and the variables without this dimension, shared.
-        return rows if isinstance(index, (int, slice)) else rows.copy(deep=True)
+        is_own = isinstance(index, (int, slice)) or not (leaf.attrs or _has_static(leaf, name))
+        return rows if is_own else rows.copy(deep=True)
 
     def copy(self, leaf: Any) -> Any:
         return leaf.compute().copy(deep=True) if not leaf.chunks else leaf.copy(deep=True)

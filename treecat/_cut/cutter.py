@@ -42,7 +42,8 @@ def leaf_batches(
     if isinstance(edges, range) and reader.row_bytes:
         batch_bytes = reader.row_bytes * edges.step
         sharing = reader.batches_per_block or max(_SHARING_BATCHES, _SHARING_BYTES // batch_bytes)
-        batches = min(block_bytes // batch_bytes, sharing)
+        # Along a later axis, splitting a block copies it again, which pays only for tiny batches.
+        batches = min(block_bytes // (32 if reader.axis else 1) // batch_bytes, sharing)
         if batches >= 4 and epoch.batch_count > 1:
             return chain.from_iterable(map(guard(reader.batches), epoch.blocks(batches)))
     return map(guard(reader.read), edges, chain(edges[1:-1], [epoch.stop] * (len(edges) > 1)))

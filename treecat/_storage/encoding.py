@@ -23,7 +23,7 @@ from .._backend import Backend, Encoded
 from .._backends.registry import backend_for
 from .._dtypes import dtype_name, is_numeric
 from .._errors import Fault
-from .._tree.node import Node
+from .._tree.node import Node, Root
 from .._tree.plain import Plain
 from .._tree.rules import rule_for
 from .._tree.schema import open_container
@@ -72,7 +72,7 @@ class Encoder:
     def structure(self, structure: Structure, leaves: Sequence[Any]) -> Any:
         """A tree from its encoded leaves, without building it."""
         node, children = structure.node, structure.children(leaves, self.structure)
-        if isinstance(node, Plain):
+        if isinstance(node, (Plain, Root)):
             return self.encode(node.build(list(map(Done, children))))
         return self._node(node, children)
 

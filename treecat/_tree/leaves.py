@@ -14,7 +14,7 @@ from .schema import flatten
 
 
 def leaves_in(tree: Any) -> list[tuple[Backend, Any]]:
-    """Each leaf with its backend. A list of scalars, or of lists or dicts of them, is one leaf."""
+    """Each leaf with its backend. A list that is empty, or long and without arrays, may be one."""
     backend = backend_for(type(tree))
     if backend is not None:
         return [(backend, tree)]
@@ -35,7 +35,9 @@ def map_leaves(change: Callable[[Backend, Any], Any], tree: Any) -> Any:
         return list(leaf) if are_scalars else [entry.copy() for entry in leaf]
 
     schema, leaves = flatten(tree, DEFAULTS, "map")
-    return schema.structure.build(schema.map(changed, schema.backends, leaves))
+    if not IMMUTABLE.issuperset(map(type, leaves)):
+        leaves = schema.map(changed, schema.backends, leaves)
+    return schema.structure.build(leaves)
 
 
 def copy_leaf(backend: Backend, leaf: Any) -> Any:

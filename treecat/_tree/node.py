@@ -1,6 +1,7 @@
 """The protocol of containers, and the checks that they share."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -52,6 +53,28 @@ class Node:
 
     def build_each(self, rows: Iterable[Sequence[Any]]) -> Iterable[Any]:
         return map(self.build, rows)
+
+
+class Root(Node):
+    """Stands above a tree that is no dict or tuple, which is its only child."""
+
+    def __init__(self) -> None:
+        pass
+
+    def paths(self) -> Sequence[Path]:
+        return [()]
+
+    def children(self, container: Any) -> Sequence[Any]:
+        return [container]
+
+    def columns(self, containers: Sequence[Any]) -> Iterable[Sequence[Any]]:
+        return [containers]
+
+    def build(self, children: Sequence[Any]) -> Any:
+        return children[0]
+
+    def build_each(self, rows: Iterable[Sequence[Any]]) -> Iterable[Any]:
+        return map(itemgetter(0), rows)
 
 
 def other_type(found: Any, expected: type) -> Fault:

@@ -9,7 +9,7 @@ from .._backend import Backend, LeafOptions
 from .._backends.python import IMMUTABLE, ROWS, SCALAR, WHOLE, are_immutable, may_have_rows
 from .._backends.registry import backend_for, backends_for
 from .._errors import Fault, Path
-from .node import Node, Purpose
+from .node import Node, Purpose, Root
 from .options import Options, Reading
 from .plain import MAX_DEPTH, PLAIN, Plain, open_plain, too_deep
 from .records import Fields, Tuple
@@ -19,7 +19,7 @@ from .structure import Structure
 _SAMPLED = 17  # entries that show whether a tuple is one of scalars
 
 
-_ROOT = open_plain(None, bool, 0)[0]  # a node whose only child is the tree itself
+_ROOT = Root()
 
 
 class Decision(NamedTuple):
@@ -99,12 +99,12 @@ def _stops_at_lists(value: Any) -> bool:
 
 
 def _stops_at_rows(value: Any) -> bool:
-    """Goes into lists too, except those that hold only scalars, or lists or dicts of them."""
+    """Goes into lists too, but not empty ones, or long ones of scalars or flat lists or dicts."""
     cls = type(value)
     if cls is not list:
         return cls not in PLAIN
-    if are_immutable(value):
-        return True
+    if len(value) < _SAMPLED or are_immutable(value):
+        return not 0 < len(value) < _SAMPLED
     types = set(map(type, value))
     if types != {list} and types != {dict}:
         return False
@@ -193,9 +193,7 @@ class _Walker:
         if len(path) >= MAX_DEPTH:
             raise too_deep()
         if purpose == "map":
-            if cls is list and (
-                (isinstance(parent, Plain) and parent is not _ROOT) or _stops_at_rows(value)
-            ):
+            if cls is list and (isinstance(parent, Plain) or _stops_at_rows(value)):
                 return ROWS
         elif rule == "list" or (cls is tuple and self._may_be_rows(value, path)):
             return self._open_sequence(value, rule, path, parent)
