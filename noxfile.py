@@ -68,6 +68,7 @@ def types(session: nox.Session) -> None:
     """mypy in strict mode, on the package."""
     install(session, TORCH, *group("types"))
     session.run("mypy")
+    session.run("mypy", "tests/typed.py")  # the types that users get
 
 
 @nox.session

@@ -31,27 +31,9 @@ def _lines(lines: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in [heading, ["---"] * len(heading), *rest])
 
 
-def _grids(rows: Sequence[Row]) -> str:
-    """Rows named "line: library, column" as a table for each library."""
-    grids: dict[str, dict[str, dict[str, str]]] = {}
-    for row in rows:
-        line, _, rest = row.work.partition(": ")
-        title, _, column = rest.rpartition(", ")
-        cell = f"{_times(row.ratio)} ({_duration(row.ours)})"
-        grids.setdefault(title or "other data", {}).setdefault(line, {})[column] = cell
-    tables = []
-    for title, grid in grids.items():
-        columns = list(next(iter(grid.values())))
-        body = [[line, *(found.get(name, "") for name in columns)] for line, found in grid.items()]
-        tables.append(_lines([[title, *columns], *body]))
-    return "\n\n".join(tables)
-
-
 def table(rows: Sequence[Row] | Sequence[Figure]) -> str:
     if isinstance(rows[0], Figure):
         return _lines([["what", "measured", "target"], *map(cells, rows)])
-    if ": " in rows[0].work:
-        return _grids(rows)
     return _lines([["work", "peer", "our time", "speed", "target"], *map(cells, rows)])
 
 
@@ -72,7 +54,7 @@ def write_chart(rows: Sequence[Row]) -> None:
     for line, ratio in enumerate(ratios):
         axes.text(max(ratio, 1) * 1.06, line, _times(ratio), va="center", fontsize=9)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xscale="log", xlim=(0.5, 2.2 * max(ratios)), ylim=(len(rows) - 0.4, -0.6))
+    axes.set(xscale="log", xlim=(0.3, 2.2 * max(ratios)), ylim=(len(rows) - 0.4, -0.6))
     axes.set_xticks(ticks := [1, 2, 5, 10, 30, 100], [f"{tick}×" for tick in ticks])
     axes.set_yticks(range(len(rows)), labels, fontsize=8)
     axes.set_xlabel("the peer's time ÷ treecat's")

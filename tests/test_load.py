@@ -64,7 +64,7 @@ PLAIN = [
         range(1, 9, 2),
     ),
     *(np.float16(1.5), np.str_(""), np.datetime64("2020-01-01"), np.bool_(True), Colour.RED),
-    *({1, "a"}, frozenset({(1, 2)}), (), [], {}, {"dict": 1}, {1: 2, None: [3]}, deque([1])),
+    *({1, 2}, frozenset({(1, 2)}), (), [], {}, {"dict": 1}, {1: 2, None: [3]}, deque([1])),
     *(OrderedDict(b=1, a=2), defaultdict(list, a=[1]), Counter(a=1), Path("a/b"), uuid.UUID(int=1)),
     *(datetime.date(2020, 1, 2), datetime.datetime(2020, 1, 2, tzinfo=datetime.UTC)),
     *(decimal.Decimal("0.10"), np.ones((2, 0)), np.arange(2, dtype=">i4"), np.ones((2, 3)).T),

@@ -143,6 +143,8 @@ def test_an_option_for_the_lists_does_not_silently_turn_a_tuple(cat):
     assert cat([batch] * 2, lists="fields")[2] == list("abab")
     item = {"boxes": [zeros(3, 4)] * 3, "y": zeros(3), "metrics": (0.5, 0.9)}
     assert 'lists={"metrics": "fields"}' in str(refusal(cat, [item] * 2, lists="rows"))
+    assert "lists=" in str(refusal(cat, [{"boxes": item["boxes"], "m": (0.5, 0.9)}], lists="rows"))
+    assert_same(cat([(np.array(1), np.array(2))], lists="rows"), (np.array([1]), np.array([2])))
     lists = {(): "rows", "metrics": "fields"}
     assert cat([item] * 2, lists=lists)["metrics"] == ([0.5] * 2, [0.9] * 2)
 

@@ -244,6 +244,7 @@ WITH_TOKENS = {
     "data set": lambda: datasets.Dataset.from_dict(COLUMNS).shuffle(0),
     "torch data set": lambda: datasets.Dataset.from_dict(COLUMNS).with_format("torch"),
     "transform": lambda: datasets.Dataset.from_dict(COLUMNS).with_transform(dict),
+    "pandas data set": lambda: datasets.Dataset.from_dict(COLUMNS).with_format("pandas"),
     "its columns": lambda: {name: datasets.Dataset.from_dict(COLUMNS)[name] for name in COLUMNS},
     "arrow": lambda: pa.Table.from_batches(pa.table(COLUMNS).to_batches(30)),
     "arrow columns": lambda: {name: pa.array(values) for name, values in COLUMNS.items()},
@@ -256,7 +257,7 @@ WITH_TOKENS = {
 @pytest.mark.parametrize("name", WITH_TOKENS)
 def test_token_columns_are_padded_and_measured(name):
     data, seen = WITH_TOKENS[name](), []
-    options = {"lengths": [*map(len, TOKENS)]} if name == "transform" else {}
+    options = {"lengths": [*map(len, TOKENS)]} if name in ("transform", "pandas data set") else {}
     pad = {"ids": 0, "labels": -100}
     for batch in iter_batches(data, max_tokens=16, shuffle=True, pad=pad, to="torch", **options):
         rows = np.asarray(batch["n"]).tolist()

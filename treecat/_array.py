@@ -61,8 +61,9 @@ class ArrayBackend(Backend):
     has_read_only_arrays = True
     shares_results = False  # whether it joins into memory that other processes can map
 
-    def __init__(self, library: str) -> None:
+    def __init__(self, library: str, needs_example: bool = False) -> None:
         self.library = library
+        self.needs_example = needs_example  # whether only an array tells its namespace and device
 
     def namespace(self, array: Any) -> Any:
         return array_api_compat.array_namespace(array)

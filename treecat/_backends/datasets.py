@@ -19,13 +19,15 @@ class View(NamedTuple):
     """Some rows of a data set, or of one of its columns, and how to format them."""
 
     table: Any
-    indices: Any  # the table's row for each of ours, or None for all in order
+    indices: Any  # a table of the rows that are ours, or None for all in order
     format: dict[str, Any]
     formatter: Any
     keys: tuple[str, ...] = ()  # the column, and then the fields within it
 
     def select(self, index: Any) -> "View":
-        rows = index if self.indices is None else np.ascontiguousarray(self.indices[index])
+        rows = index
+        if self.indices is not None:
+            rows = np.asarray(arrow.BACKEND.take(self.indices[0], index, 0)).astype(np.int64)
         return self._replace(table=arrow.BACKEND.take(self.table, rows, 0), indices=None)
 
     def column(self, name: str) -> "View":
@@ -72,9 +74,7 @@ def _view(leaf: Any) -> View:
     if not isinstance(leaf, datasets.Dataset):
         return _view(leaf.source).column(leaf.column_name)
     # The public way to apply a shuffle or a selection slices the table for each row.
-    indices = (
-        None if leaf._indices is None else np.asarray(leaf._indices.column(0)).astype(np.int64)
-    )
+    indices = None if leaf._indices is None else leaf._indices.table
     kind, table = leaf.format["type"], leaf.data.table
     formatter = get_formatter(kind, features=leaf.features, **leaf.format["format_kwargs"])
     if not leaf.format["output_all_columns"]:

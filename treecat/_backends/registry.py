@@ -3,7 +3,7 @@
 import enum
 import importlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType, SimpleNamespace
 from typing import Any, TypeGuard
 
@@ -131,7 +131,7 @@ def _file(name: str) -> ModuleType:
 
 
 def _generic(library: str) -> str:
-    vars(_backends).setdefault(f"generic_{library}", ArrayBackend(library))
+    vars(_backends).setdefault(f"generic_{library}", ArrayBackend(library, needs_example=True))
     return f"generic_{library}"
 
 
@@ -200,6 +200,11 @@ def random_source(generator: Any) -> RandomSource | None:
 
 def holds_tensors(backend: Backend) -> bool:
     return backend.library in ("torch", "tensordict")
+
+
+def shuffling_library(backends: Iterable[Backend]) -> str:
+    """The one whose global generator orders a tree with these leaves."""
+    return "torch" if any(map(holds_tensors, backends)) else "numpy"
 
 
 def resolve_device(device: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, Generic, Literal, TypeVar
 import numpy as np
 
 from .._backend import RowNumbers
-from .._backends.registry import backend_named, conversion_target, holds_tensors
+from .._backends.registry import backend_named, conversion_target, shuffling_library
 from .._errors import Fault, TreeError, integer, summary_of_paths
 from .._tree.options import Dim, Lists, Paths, Sides, options_for
 from .cutter import Cutter, explain
@@ -255,8 +255,7 @@ def iter_batches(
     schedule = Schedule(data.rows, size, bool(drop_last), lengths, budget)
     schedule.set_shard(shard)
     is_global = shuffle and seed is None and generator is None
-    has_tensor = is_global and any(map(holds_tensors, cutter.backends_of(data)))
-    library = "torch" if has_tensor else "numpy"
+    library = shuffling_library(cutter.backends_of(data) if is_global else ())
     schedule.set_order(shuffle, seed, generator, sampler, batch_sampler, library)
     return Batches(cutter, schedule)
 

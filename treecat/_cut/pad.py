@@ -1,6 +1,7 @@
 """`pad=` and `max_tokens=` when cutting: ragged rows become one array for each batch."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,12 @@ class Padding(Backend):
 
     def __init__(self, lengths: RowNumbers, library: str) -> None:
         self.lengths, self.library = lengths, library
-        self.has_devices = backend_named(library).has_devices
-        self.is_thread_safe = backend_named(library).is_thread_safe
+        self.has_devices = self.target.has_devices
+        self.is_thread_safe = self.target.is_thread_safe
+
+    @cached_property
+    def target(self) -> Any:
+        return backend_named(self.library)
 
     def contents(self) -> Any:
         """All its data, for a fingerprint."""
@@ -56,8 +61,8 @@ class _Packed(Padding):
     def take(self, leaf: Any, index: Any, axis: int) -> Any:
         values = self._rows.gather(index)
         if self._like is not None:
-            return backend_named(self.library).from_host(values, *self._like)
-        return values if self.library == "numpy" else backend_named(self.library).from_numpy(values)
+            return self.target.from_host(values, *self._like)
+        return self.target.from_numpy(values)
 
 
 class _Stacked(Padding):
@@ -144,6 +149,8 @@ def padded_batch(batch: Any, options: Options, path: Path) -> Any:
     schema, leaves = flatten(batch, DEFAULTS, "cut")
 
     def padded(backend: Backend, leaf: Any, inner: Path) -> Any:
+        if (columns := backend.columns(leaf)) is not None:
+            return padded_batch(columns, options, path + inner)
         own = options.at(path + inner)
         padding = None if own.fill is None else padding_for(backend, leaf, own)
         return leaf if padding is None else padding.take(None, slice(None), 0)

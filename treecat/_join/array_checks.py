@@ -54,9 +54,7 @@ class CheckedArrays(Column):
         self.axis = self._axis(self.shape)
         self.is_ragged = False
         self.dtypes = DtypeSet(first.dtype, {})
-        self._like = None  # for a library whose namespace and device only an array tells
-        if type(backend) is ArrayBackend:
-            self._like = backend.full((), 0, first)
+        self._like = backend.full((), 0, first) if backend.needs_example else None
         self._shape_origin = self._device_origin = 0
 
     def describe(self, first: Any) -> str:

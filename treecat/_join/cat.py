@@ -19,7 +19,7 @@ Scalar = TypeVar("Scalar", bound=complex | str | bytes)
 _DEFAULT_PLAN = JoinPlan(DEFAULTS)
 
 
-class _CatOptions(TypedDict, total=False):
+class CatOptions(TypedDict, total=False):
     pad: Any
     pad_side: Sides
     lists: Lists
@@ -30,9 +30,9 @@ class _CatOptions(TypedDict, total=False):
 
 
 @overload
-def cat(items: Iterable[Scalar], dim: Dim = 0, **options: Unpack[_CatOptions]) -> list[Scalar]: ...
+def cat(items: Iterable[Scalar], dim: Dim = 0, **options: Unpack[CatOptions]) -> list[Scalar]: ...
 @overload
-def cat(items: Iterable[T], dim: Dim = 0, **options: Unpack[_CatOptions]) -> T: ...
+def cat(items: Iterable[T], dim: Dim = 0, **options: Unpack[CatOptions]) -> T: ...
 def cat(
     items: Iterable[Any],
     dim: Dim = 0,

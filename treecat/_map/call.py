@@ -1,9 +1,10 @@
 """`map_batches`."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack, overload
 
 from .._cut.batches import Batches
+from .._join.cat import CatOptions, Scalar
 from .._storage.directory import Where
 from .._tree.options import Dim, Lists, Paths, Sides, options_for
 from .job import Job
@@ -12,8 +13,29 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
+class _MapOptions(CatOptions, total=False):
+    aligned: bool
+    pad_last: bool
+    dim: Dim
+    resume: bool
+
+
+@overload
+def map_batches(
+    fn: Callable[[T], Scalar],
+    tree: T | Batches[T],
+    batch_size: int | None = None,
+    **options: Unpack[_MapOptions],
+) -> list[Scalar]: ...
+@overload
 def map_batches(
     fn: Callable[[T], R],
+    tree: T | Batches[T],
+    batch_size: int | None = None,
+    **options: Unpack[_MapOptions],
+) -> R: ...
+def map_batches(
+    fn: Callable[[T], Any],
     tree: T | Batches[T],
     batch_size: int | None = None,
     *,
@@ -28,7 +50,7 @@ def map_batches(
     directory: Where = None,
     resume: bool = False,
     progress: bool = False,
-) -> R:
+) -> Any:
     """Calls `fn` on each batch, and joins what it returns in the order of the data's rows.
 
     `fn` gets copies, and the result is a copy. The options not listed here are those of `cat`.
@@ -57,7 +79,7 @@ def map_batches(
     options = options_for(dim, lists, whole, pad, pad_side)
     job = Job(fn, tree, batch_size, options, aligned, pad_last, device, directory, resume)
     if directory is None:
-        return job.result(job.run(progress=progress))  # type: ignore[no-any-return]
+        return job.result(job.run(progress=progress))
     from .stored import run_in_directory  # what it imports takes longer than all of treecat
 
-    return run_in_directory(job, progress)  # type: ignore[no-any-return]
+    return run_in_directory(job, progress)

@@ -192,7 +192,7 @@ def tuple_to_cut(entries: Sequence[Any], lengths: set[int], is_in_list: bool) ->
 
 
 def contradicts_count(declared: str, entries: Sequence[Any], count: int | None) -> bool:
-    """Whether a `lists=` that was not given for this tuple goes against what the row count says."""
+    """Whether a `lists=` that was not given for this tuple is not borne out by the count."""
     if declared == "rows":
-        return count not in (None, len(entries))
+        return count != len(entries) and not (count is None and are_strings(entries))
     return count == len(entries) and (count > SHORT or are_strings(entries))

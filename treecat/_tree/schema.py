@@ -178,7 +178,14 @@ class _Walker:
                     )
                     continue
                 backend = opened
-                if backend is ROWS and type(child) not in (list, tuple, range, array.array):
+                is_list = type(child) is list or (
+                    self._purpose == "cut" and isinstance(child, list)
+                )
+                if (
+                    backend is ROWS
+                    and not is_list
+                    and type(child) not in (tuple, range, array.array)
+                ):
                     child = list(child)
             leaves.append(child)
             found.append(backend)
@@ -209,7 +216,7 @@ class _Walker:
             return False
         if path in self._decisions or are_strings(value):
             return True
-        return self._options.lists.at(path) == "rows" and is_tuple_of_scalars(value)
+        return self._options.lists.at(path) == "rows" and all(map(is_scalar, value))
 
     def _open_sequence(
         self, value: Any, rule: str, path: Path, parent: Node
