@@ -119,8 +119,8 @@ LIMITS = {
     "treecat._backends.threads.LARGE_BYTES": 64,
     "treecat._backends.chunked.PAGE_BYTES": 1,
     "treecat._backends.chunked.SLAB_BYTES": 100,
-    "treecat._cut.cutter.BLOCK_BYTES": 100,
-    "treecat._cut.cutter.SPARE_BYTES": 100,
+    "treecat._cut.loop.BLOCK_BYTES": 100,
+    "treecat._cut.loop.SPARE_BYTES": 100,
     "treecat._cut.windows.WINDOW_BYTES": 1000,
     "treecat._memory.ALIGNED_BYTES": 16,
 }

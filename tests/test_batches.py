@@ -167,6 +167,26 @@ class Slow:
 treecat.register_leaf(Slow, cat=np.concatenate, take=Slow.take, length=lambda _: 20)
 
 
+class Lines:
+    def __init__(self, take):
+        self.take = take
+
+
+treecat.register_leaf(
+    Lines, cat=list, take=lambda lines, rows: lines.take(rows), length=lambda _: 4
+)
+
+
+def test_a_reader_s_stop_iteration_does_not_end_the_pass_quietly():
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(iter_batches(Lines(lambda rows: next(iter(()))), 2))
+
+
+def test_a_registered_leaf_s_lists_are_padded():
+    batches = iter_batches(Lines(lambda rows: [[1] * row for row in rows]), 4, pad=0)
+    assert next(batches).sum(1).tolist() == [0, 1, 2, 3]
+
+
 def test_prefetch_keeps_the_order_and_stays_that_far_ahead():
     data = Slow()
     running = iter(iter_batches(data, 2, prefetch=3))

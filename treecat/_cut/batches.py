@@ -21,7 +21,7 @@ from .schedule import Schedule
 T = TypeVar("T")
 
 
-class _Loop(Iterator[Any]):
+class _Iterator(Iterator[Any]):
     """One loop over the batches. After an error, `next` tries the same batch again.
 
     It does not know its Batches: in a cycle, its thread would outlive the loop.
@@ -101,7 +101,7 @@ class Batches(Generic[T]):
         self.batch_size = schedule.size
         self._cutter, self._schedule = cutter, schedule
         self._state = ResumeState(schedule)
-        self._begun: _Loop | None = None  # the loop that `next(batches)` is in
+        self._begun: _Iterator | None = None  # the loop that `next(batches)` is in
         given = schedule.sampler and schedule.sampler.given
         if schedule.order_name == "sampler":
             self.sampler, given = given, None
@@ -112,12 +112,12 @@ class Batches(Generic[T]):
 
     def __iter__(self) -> Iterator[T]:
         begun, self._begun = self._begun, None
-        return _Loop(self._cutter, self._state) if begun is None or begun.is_over else begun
+        return _Iterator(self._cutter, self._state) if begun is None or begun.is_over else begun
 
     def __next__(self) -> T:
         """As on a generator: a loop that follows goes on from here."""
         if self._begun is None:
-            self._begun = _Loop(self._cutter, self._state)
+            self._begun = _Iterator(self._cutter, self._state)
         return next(self._begun)  # type: ignore[no-any-return]
 
     def __getstate__(self) -> dict[str, Any]:

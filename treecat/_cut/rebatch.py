@@ -13,8 +13,8 @@ from .._join.plan import JoinPlan, require_many
 from .._tree.leaves import copy_tree, copy_values
 from .._tree.node import are_equal
 from .._tree.options import Dim, Lists, Paths, Sides, options_for
-from .cutter import BLOCK_BYTES, leaf_batches
 from .epoch import fixed
+from .loop import BLOCK_BYTES, leaf_batches
 from .measure import common_length
 
 T = TypeVar("T")

@@ -26,8 +26,13 @@ class JoinPlan:
     decisions: Mapping[Path, Decision] = field(default_factory=dict)  # on lists, made elsewhere
 
     def __post_init__(self) -> None:
-        if self.directory is not None and str(self.device or "cpu") != "cpu":
-            raise ValueError("directory= gives arrays on the CPU, so it conflicts with device=.")
+        if self.directory is not None:
+            require_cpu(self.device)
+
+
+def require_cpu(device: Any) -> None:
+    if str(device or "cpu") != "cpu":
+        raise ValueError("directory= gives arrays on the CPU, so it conflicts with device=.")
 
 
 def require_many(items: Iterable[Any], function: str) -> None:

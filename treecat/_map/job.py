@@ -9,11 +9,11 @@ import numpy as np
 from .._backend import RowNumbers
 from .._cut.batches import Batches
 from .._cut.cutter import Cutter, explain
-from .._cut.epoch import Epoch, filled_up, fixed
+from .._cut.epoch import filled_up, fixed
 from .._errors import Fault, Path, TreeError, integer, listing
 from .._join.cat import progress_bar
 from .._join.joiner import Joiner
-from .._join.plan import JoinPlan
+from .._join.plan import JoinPlan, require_cpu
 from .._storage.directory import Where
 from .._tree.leaves import leaves_in
 from .._tree.options import Options
@@ -52,6 +52,8 @@ class Job:
             self._take_batches(tree, batch_size)
         else:
             self._make_batches(tree, batch_size, device)
+        if directory is not None:
+            require_cpu(self._output_device)
         if not self.epoch.batch_count:
             raise TreeError("map_batches got no rows, so the result has no structure.")
         self.destinations = self._destinations()
@@ -113,30 +115,22 @@ class Job:
         after_batch: Callable[[], object] | None = None,
     ) -> Joiner:
         """Joins the outputs of all batches, or of these alone and then in the order run."""
-        epoch, is_all = self.epoch, numbers is None
-        numbers = range(epoch.batch_count) if numbers is None else numbers
-        rows = epoch.row_count if is_all else self._rows_in(numbers)
-        plan = JoinPlan(
-            self.options, self._output_device, None if stored is None else stored.journal
-        )
-        plan.rows, plan.destinations = (
-            rows if self.aligned else None,
-            self.destinations if is_all else None,
-        )
-        joiner = OutputJoiner(plan, self.pad_last)
-        sizes = np.diff(epoch.edge_array()).tolist()
+        is_all, sizes = numbers is None, np.diff(self.epoch.edge_array()).tolist()
+        numbers = range(len(sizes)) if numbers is None else numbers
         finished = () if stored is None else stored.finished
-        to_run = [number for number in numbers if number not in finished] if finished else numbers
+        to_run = [number for number in numbers if number not in finished]
+        rows = sum(map(sizes.__getitem__, numbers))
+        plan = JoinPlan(self.options, self._output_device, rows=rows if self.aligned else None)
+        plan.directory = None if stored is None else stored.journal
+        plan.destinations = self.destinations if is_all else None
+        joiner, bar = OutputJoiner(plan, self.pad_last), None
         with ExitStack() as resources:
-            batches = self._batches(
-                epoch if to_run is numbers and is_all else epoch.select(to_run), resources
-            )
-            bar = None
+            batches = self._batches(to_run, resources)
             if progress:
-                bar = progress_bar(
-                    None, total=rows, initial=rows - self._rows_in(to_run), unit="row"
+                done = rows - sum(map(sizes.__getitem__, to_run))
+                bar = resources.enter_context(
+                    progress_bar(None, total=rows, initial=done, unit="row")
                 )
-                resources.enter_context(bar)
             try:
                 for number in numbers:
                     size = sizes[number]
@@ -145,15 +139,11 @@ class Job:
                         if bar is not None:
                             bar.update(size)
                     elif stored is not None and (replayed := stored.replay(number)):
-                        joiner.add(*replayed, replayed[1] and (replayed[1], size))
-                    else:
-                        self._compute(
-                            joiner,
-                            number,
-                            size,
-                            self._batches(epoch.select([number]), resources),
-                            stored,
-                        )
+                        output, given = replayed
+                        joiner.add(output, given, given and (given, size))
+                    else:  # it was torn
+                        again = self._batches([number], resources)
+                        self._compute(joiner, number, size, again, stored)
                     if after_batch is not None:
                         after_batch()
             except BaseException as error:
@@ -163,10 +153,9 @@ class Job:
                 raise
         return joiner
 
-    def _rows_in(self, numbers: Sequence[int]) -> int:
-        return int(np.diff(self.epoch.edge_array())[np.asarray(numbers, np.int64)].sum())
-
-    def _batches(self, epoch: Epoch, threads: ExitStack) -> Iterator[Any]:
+    def _batches(self, numbers: Sequence[int], threads: ExitStack) -> Iterator[Any]:
+        is_all = len(numbers) == self.epoch.batch_count
+        epoch = self.epoch if is_all else self.epoch.select(numbers)
         if self.pad_last and self.size is not None:
             epoch = filled_up(epoch, self.size)
         return self.cutter.batches(self.data, epoch, threads)
