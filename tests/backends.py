@@ -116,6 +116,7 @@ LIMITS = {
     "treecat._storage.buffer.WRITE_BYTES": 16,
     "treecat._join.runs.SLAB_BYTES": 24,
     "treecat._join.runs.MAPPED_BYTES": 2 * mmap.PAGESIZE,
+    "treecat._join.reordering.BLOCK_BYTES": 50,
     "treecat._backends.threads.LARGE_BYTES": 64,
     "treecat._backends.chunked.PAGE_BYTES": 1,
     "treecat._backends.chunked.SLAB_BYTES": 100,

@@ -244,3 +244,22 @@ def test_shards_refuse_a_sampler_that_ranks_would_not_agree_on():
 
     with pytest.raises(ValueError, match="same order on all ranks"):
         list(iter_batches(np.arange(4), 2, sampler=Random(), shard=(0, 2)))
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("block_bytes", [1, 100, 2**20])
+def test_rows_on_disk_return_to_the_order_of_the_data(tmp_path, monkeypatch, block_bytes, side):
+    monkeypatch.setattr("treecat._join.reordering.BLOCK_BYTES", block_bytes)
+    tokens = [np.array(row, np.int32) for row in TOKENS]
+    batches = iter_batches(tokens, 2, lengths=LENGTHS, pad=-1, pad_side=side)
+    result = map_batches(
+        lambda ids: (ids, (ids > 0).sum(1).astype("U3" if ids.shape[1] > 4 else "U1")),
+        batches,
+        directory=tmp_path,
+        pad={0: -1},
+        pad_side=side,
+    )
+    margins = [[-1] * (9 - length) for length in LENGTHS]
+    pairs = zip(margins, TOKENS) if side == "left" else zip(TOKENS, margins)
+    assert result[0].tolist() == [first + second for first, second in pairs]
+    assert result[1].tolist() == [str(length) for length in LENGTHS]

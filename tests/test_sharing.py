@@ -107,6 +107,20 @@ print((memory("VmHWM") - before) / result.nbytes)"""
     assert 0.95 < float(done.stdout or 0) < 1.15, done.stderr
 
 
+@on_linux
+def test_putting_rows_in_order_on_disk_holds_little_of_them(tmp_path):
+    script = f"""{MEMORY}
+before = memory("VmRSS")
+batches = treecat.iter_batches(np.arange(100_000), 256, shuffle=True)
+wide = lambda rows: np.repeat(rows[:, None], 400, axis=1)
+result = treecat.map_batches(wide, batches, directory=sys.argv[1])
+print((memory("VmHWM") - before) / result.nbytes)
+assert (result == np.arange(100_000)[:, None]).all()"""
+    done = run(script, tmp_path)
+    assert not done.returncode, done.stderr
+    assert float(done.stdout) < 0.2
+
+
 def calls(work):
     """A measure of work that the machine's load does not affect."""
     count = [0]

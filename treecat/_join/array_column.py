@@ -9,10 +9,11 @@ import numpy as np
 from .._array import PLAIN_LAYOUT, ArrayBackend, Host, along
 from .._backend import LeafOptions, Shape
 from .._storage.buffer import ByteBuffer, NamedFile, ScratchFile
-from .._storage.npy import filled_file, finish_file
+from .._storage.npy import HEADER_BYTES, filled_file, finish_file
 from .array_checks import EMPTY, CheckedArrays
 from .padding import Assembly, fill_bits
 from .plan import JoinPlan
+from .reordering import write_reordered
 from .runs import Run, assemble
 
 
@@ -264,9 +265,14 @@ class ArrayColumn(CheckedArrays):
         else:
             draft = directory.new_draft()
             fill = np.zeros((), like.dtype) if fill is None else fill
-            target, unload = filled_file(draft, shape, fill)
-            is_scattered = self.plan.destinations is not None
-            assemble(runs, self._assembly(target), self._read, False, unload, is_scattered)
-            del target, unload  # Windows cannot rename a file that is mapped
+            destinations = self.plan.destinations if self.has_rows else None
+            if destinations is not None and not self.axis and all(shape) and fill.itemsize:
+                file = NamedFile(draft, HEADER_BYTES)
+                write_reordered(runs, self._read, file, shape, fill, self.options, destinations)
+            else:
+                target, unload = filled_file(draft, shape, fill)
+                is_scattered = destinations is not None
+                assemble(runs, self._assembly(target), self._read, False, unload, is_scattered)
+                del target, unload  # Windows cannot rename a file that is mapped
         finish_file(draft, like.dtype, shape)
         return draft, (np.broadcast_to(np.zeros((), like.dtype), shape), dtype, layout)
