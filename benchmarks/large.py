@@ -2,8 +2,8 @@
 
 import tempfile
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import h5py
@@ -11,7 +11,7 @@ import numpy as np
 import zarr
 
 from . import fresh
-from .disk import BATCH, PEER, sorted_reads
+from .disk import BATCH, PEER
 from .timing import Row, in_new_process, once
 
 ROWS = 10_000_000
@@ -20,8 +20,9 @@ _WRITTEN_AT_ONCE = 100_000
 
 def _row(name: str, path: Path, data: Any) -> Row:
     own, peak = in_new_process(fresh.epoch_under_a_cap, str(path), 0)
-    few, more = (once(partial(sorted_reads, data, batches)) for batches in (1, 21))
-    return Row(f"{name}, adding {peak:.0f} MB", PEER, own, (more - few) / 20 * ROWS / BATCH)
+    batches = np.random.default_rng(0).choice(ROWS, (21, BATCH), replace=False)
+    peer = median(once(lambda rows=rows: data[np.sort(rows)]) for rows in batches)
+    return Row(f"{name}, adding {peak:.0f} MB", PEER, own, peer * ROWS / BATCH)
 
 
 def _fill(data: Any) -> None:
