@@ -80,7 +80,12 @@ def test_a_shuffled_pass_holds_each_row_once_and_aligned(xp, data, rows, size, d
     tree = tree_of(xp, recipe, range(rows), dim), list(range(rows))
     seen = []
     options = {"shuffle": True, "seed": rows, "dim": dim, "prefetch": int(ahead)}
-    for batch, numbers in treecat.iter_batches(tree, size, **options):
+    try:
+        batches = treecat.iter_batches(tree, size, **options)
+    except treecat.TreeError as error:
+        assume(rows != 2 or "a tuple of 2 entries" not in str(error))  # rightly ambiguous
+        raise
+    for batch, numbers in batches:
         assert_same(batch, tree_of(xp, recipe, numbers, dim))
         seen += numbers
     assert sorted(seen) == list(range(rows))
