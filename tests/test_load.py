@@ -237,6 +237,16 @@ def damaged(data, value):
     return data.draw(JUNK)
 
 
+def test_an_edit_that_a_library_objects_to_is_reported_as_damage(tmp_path):
+    treecat.cat([np.ma.array([1, 2], mask=[0, 1])], directory=tmp_path)
+    manifest = json.loads((tmp_path / "treecat.json").read_text())
+    manifest["tree"]["leaf"][1]["dict"]["data"] = None
+    (tmp_path / "treecat.json").write_text(json.dumps(manifest))
+    with pytest.raises(ValueError, match="damaged") as caught:
+        treecat.load(tmp_path)
+    assert isinstance(caught.value.__cause__, np.ma.MaskError)
+
+
 @given(data=st.data())
 def test_any_damage_to_a_manifest_is_a_value_error(data, tmp_path_factory):
     directory = tmp_path_factory.getbasetemp() / "damaged"

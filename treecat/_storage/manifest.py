@@ -154,7 +154,7 @@ def read_result(
         raise fault.explain("load", "result") from None
     except (*DAMAGE, FileNotFoundError, IsADirectoryError) as error:
         raise _damaged(path, error) from error
-    except ImportError as error:
+    except Exception as error:  # any library may object to an edited value
         if is_whole:
             raise
         raise _damaged(path, error) from error
