@@ -183,7 +183,7 @@ class ArrayColumn(CheckedArrays):
     def _whole_run(self) -> Run | None:
         """The run whose buffer starts with the result's bytes, if there is one."""
         runs = [run for run in self._runs() or () if run.stop > run.start]
-        if len(runs) != 1 or (self.plan.destinations is not None and self.has_rows):
+        if len(runs) != 1 or self.destinations is not None:
             return None
         is_laid_out = runs[0].shape == self.joined_shape(self._length) and not (
             self.options.stack and self.axis
@@ -218,8 +218,7 @@ class ArrayColumn(CheckedArrays):
         return like, fill_bits(self.backend, like, self.options.fill)
 
     def _assembly(self, target: Any, fill: Any = None) -> Assembly:
-        destinations = self.plan.destinations if self.has_rows else None
-        return Assembly(target, self.axis, self.options, destinations, fill)
+        return Assembly(target, self.axis, self.options, self.destinations, fill)
 
     def result(self) -> Any:
         if self._allocated is not None:
@@ -265,7 +264,7 @@ class ArrayColumn(CheckedArrays):
         else:
             draft = directory.new_draft()
             fill = np.zeros((), like.dtype) if fill is None else fill
-            destinations = self.plan.destinations if self.has_rows else None
+            destinations = self.destinations
             if destinations is not None and not self.axis and all(shape) and fill.itemsize:
                 file = NamedFile(draft, HEADER_BYTES)
                 write_reordered(runs, self._read, file, shape, fill, self.options, destinations)

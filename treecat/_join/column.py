@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .._backend import Backend, LeafOptions
+from .._backend import Backend, LeafOptions, RowNumbers
 from .._backends.python import IMMUTABLE, WHOLE
 from .._backends.registry import noun
 from .._errors import OR_WHOLE, Fault
@@ -55,10 +55,15 @@ class Column:
     def result(self) -> Any:
         return self.in_order(self.join(self.parts, are_copies=not self.plan.is_reused))
 
+    @property
+    def destinations(self) -> RowNumbers | None:
+        """The place of each row, if this column has rows and they arrive out of order."""
+        return self.plan.destinations if self.has_rows else None
+
     def in_order(self, joined: Any) -> Any:
         """Rows that arrived out of order, in their places."""
-        destinations, axis = self.plan.destinations, self.options.axis
-        if destinations is None or not self.has_rows or self.backend.length(joined, axis) is None:
+        destinations, axis = self.destinations, self.options.axis
+        if destinations is None or self.backend.length(joined, axis) is None:
             return joined
         return self.backend.take(joined, np.argsort(destinations), axis)
 
