@@ -1,57 +1,58 @@
-"""Every task of the project. `python noxfile.py` takes nox's arguments and needs only Python."""
+"""Every task of the project. `python noxfile.py` takes nox's arguments and needs only Python.
+
+All tasks run on the Python that runs this file, and each Python has environments of its own.
+"""
 
 import os
-import shutil
 import subprocess
 import sys
+import sysconfig
 import venv
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
+ENVIRONMENTS = ROOT / ".nox" / sysconfig.get_python_version()
 
 if __name__ == "__main__":
-    home = ROOT / ".nox" / "nox"
+    home = ENVIRONMENTS / "nox"
     venv.create(home, with_pip=True, symlinks=os.name != "nt")
     python = home / ("Scripts" if os.name == "nt" else "bin") / "python"
-    subprocess.run([python, "-m", "pip", "install", "--quiet", "nox>=2025.10.14"], check=True)
+    tools = "nox>=2026.12.24", "uv>=0.14"
+    subprocess.run([python, "-m", "pip", "install", "--quiet", *tools], check=True)
     sys.exit(subprocess.call([python, "-m", "nox", "--noxfile", __file__, *sys.argv[1:]]))
 
 import nox  # noqa: E402
 
-nox.options.default_venv_backend = "venv"
+nox.options.default_venv_backend = "uv"  # it links every environment's torch from one cache
+nox.options.envdir = str(ENVIRONMENTS)
 nox.options.download_python = "never"
-nox.options.error_on_missing_interpreters = False
+nox.options.error_on_missing_interpreters = True
 nox.options.reuse_venv = "yes"
 
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
-PYTHONS = ["3.11", "3.12", "3.13", "3.14"]
-TORCH = "torch==2.13.0"
+EVERY_LIBRARY = "torch,jax,strict,dask,ecosystem"
 
 
 def group(*names: str) -> tuple[str, ...]:
     return nox.project.dependency_groups(PROJECT, *names)
 
 
-def install(session: nox.Session, *requirements: str) -> None:
-    session.install("--editable", ".", *requirements)
-
-
-def pinned(*requirements: str) -> list[str]:
-    return [line.replace(">=", "==") for line in requirements]
-
-
-def options(backends: str) -> tuple[str, ...]:
-    return f"--with={backends}", "--numprocesses=auto", "--maxprocesses=4", "--quiet"
+def install(session: nox.Session, package: str, *groups: str) -> None:
+    # uv compiles no bytecode, so without caching it each new process would compile torch again.
+    session.env["PYTHONDONTWRITEBYTECODE"] = ""
+    session.install("--editable", package, *group(*groups))
 
 
 def pytest(session: nox.Session, backends: str, *arguments: str) -> None:
-    session.run("pytest", *options(backends), *(session.posargs or arguments))
+    options = f"--with={backends}", "--numprocesses=auto", "--maxprocesses=4", "--quiet"
+    session.run("pytest", *options, *(session.posargs or arguments))
 
 
 @nox.session(default=False)
 def demo(session: nox.Session) -> None:
     """Train and evaluate a small model through treecat."""
-    install(session, TORCH, "scikit-learn")
+    install(session, ".[torch]", "demo")
     session.run("python", "docs/demo.py")
 
 
@@ -66,7 +67,7 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def types(session: nox.Session) -> None:
     """mypy in strict mode, on the package."""
-    install(session, TORCH, *group("types"))
+    install(session, ".[torch,jax]", "types")
     session.run("mypy")
     session.run("mypy", "tests/typed.py")  # the types that users get
 
@@ -74,95 +75,81 @@ def types(session: nox.Session) -> None:
 @nox.session
 def docs(session: nox.Session) -> None:
     """Build the manual into site/. A warning is an error."""
-    install(session, *group("docs"))
+    install(session, ".", "docs")
     session.run("zensical", *(session.posargs or ["build", "--strict", "--clean"]))
 
 
 @nox.session
 def wheel(session: nox.Session) -> None:
     """Build a wheel from the sdist, install it, and use it outside the checkout."""
-    session.install("build")
     built = Path(session.create_tmp()).resolve()
-    session.run("python", "-m", "build", "--outdir", built, silent=True)
+    session.run("uv", "build", "--out-dir", built, silent=True)
     session.install("--force-reinstall", max(built.glob("*.whl"), key=os.path.getmtime))
     session.chdir(built)
     session.run("python", "-I", ROOT / "tests" / "installed.py")
 
 
-@nox.session(python=PYTHONS)
+@nox.session
 def numpy(session: nox.Session) -> None:
     """The tests with neither torch nor JAX installed."""
-    install(session, *group("test"))
+    install(session, ".", "test")
     pytest(session, "numpy")
 
 
 @nox.session
 def torch(session: nox.Session) -> None:
     """The tests with torch, and without JAX."""
-    install(session, TORCH, *group("test"))
+    install(session, ".[torch]", "test")
     pytest(session, "torch")
 
 
 @nox.session
 def jax(session: nox.Session) -> None:
     """The tests with JAX, and without torch."""
-    install(session, "jax", *group("test"))
+    install(session, ".[jax]", "test")
     pytest(session, "jax")
-
-
-@nox.session
-def lowest(session: nox.Session) -> None:
-    """The tests with the lowest declared version of each requirement but torch."""
-    jax = PROJECT["project"]["optional-dependencies"]["jax"]
-    install(session, *pinned(*PROJECT["project"]["dependencies"], *jax), *group("test"))
-    pytest(session, "jax")
-
-
-@nox.session(venv_backend="none")
-def old_torch(session: nox.Session) -> None:
-    """The tests with the lowest torch, pandas and transformers, on conda's own Python."""
-    if not shutil.which("micromamba"):
-        session.skip("It needs micromamba: pip's builds of an old torch take gigabytes.")
-    home = ROOT / ".nox" / "old_torch"
-    packages = "python=3.11", "pip", "numpy=1.26", "pytorch-cpu=2.4", "torchvision"
-    if not home.exists():
-        channel = "--channel=conda-forge", "--override-channels"
-        session.run(
-            "micromamba", "create", "--yes", "--quiet", f"--prefix={home}", *channel, *packages
-        )
-    python = home / "python.exe" if os.name == "nt" else home / "bin" / "python"
-    libraries = "numpy==1.26.*", "pandas==2.2.*", "transformers==4.57.*", *group("test")
-    session.run(python, "-m", "pip", "install", "--quiet", "--editable", ".", *libraries)
-    session.run(
-        python, "-m", "pytest", *options("torch,pandas,transformers,torchvision"), *session.posargs
-    )
 
 
 @nox.session
 def models(session: nox.Session) -> None:
     """Real Hugging Face models, which it downloads (700 MB)."""
-    install(session, TORCH, "transformers", *group("test"))
+    install(session, ".[torch]", "test", "models")
     pytest(session, "models", "tests/test_models.py")
 
 
 @nox.session
 def together(session: nox.Session) -> None:
     """The tests with every library at once, and the examples in the docs."""
-    install(session, TORCH, *group("test", "ecosystem"))
-    pytest(session, "torch,jax,strict,dask,ecosystem")
+    install(session, ".[torch,jax]", "test", "ecosystem")
+    pytest(session, EVERY_LIBRARY)
+
+
+@nox.session(default=False)
+def alone(session: nox.Session) -> None:
+    """Each test file in a process of its own, where no other can use up a warning or an import."""
+    install(session, ".[torch,jax]", "test", "ecosystem")
+    options = f"--with={EVERY_LIBRARY}", "--quiet"
+    tests = session.run("pytest", *options, "--collect-only", silent=True).splitlines()
+    files = sorted({test.partition("::")[0] for test in tests if "::" in test})
+
+    def run(file: str) -> None:
+        print(f"{file}:\n{session.run('pytest', *options, file, silent=True, log=False)}")
+
+    with ThreadPoolExecutor(min(os.process_cpu_count(), 4)) as pool:
+        list(pool.map(run, files))
 
 
 @nox.session(default=False)
 def fuzz(session: nox.Session) -> None:
     """The generated tests on 25 times as many inputs, new ones on each run."""
-    install(session, TORCH, *group("test", "ecosystem"))
+    install(session, ".[torch,jax]", "test", "ecosystem")
     pytest(session, "torch,jax,strict,dask", "--hypothesis-profile=long", "-m", "hypothesis")
 
 
 @nox.session(default=False)
 def cuda(session: nox.Session) -> None:
     """The tests with tensors on a GPU, and the GPU's benchmarks."""
-    install(session, TORCH, *group("test"))
+    install(session, ".[torch]", "test")
     pytest(session, "torch,cuda")
     session.run("python", "-m", "benchmarks", "gpu")
 
@@ -170,5 +157,7 @@ def cuda(session: nox.Session) -> None:
 @nox.session(default=False)
 def benchmarks(session: nox.Session) -> None:
     """Time treecat against its peers. Add `-- --write` to update the performance page."""
-    install(session, TORCH, *group("benchmarks"))
+    if sys.version_info >= (3, 15):
+        session.error("The benchmarks read HDF5, and h5py has no build for Python 3.15. Use 3.14.")
+    install(session, ".[torch,jax]", "benchmarks")
     session.run("python", "-m", "benchmarks", *session.posargs)

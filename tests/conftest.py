@@ -19,10 +19,14 @@ NEEDS = {
     "test_frameworks.py": {"ecosystem"},
     "test_stored_data.py": {"ecosystem"},
     "test_training.py": {"ecosystem"},
+    "test_upgrade.py": {"ecosystem"},
+    "test_private_names.py": {"ecosystem"},
+    "test_arrow.py": {"ecosystem"},
+    "test_wrappers.py": {"torch"},
     "test_devices.py": {"torch"},
-    "test_pandas.py": {"pandas"},
-    "test_transformers.py": {"transformers"},
-    "test_torchvision.py": {"torchvision"},
+    "test_pandas.py": {"ecosystem"},
+    "test_transformers.py": {"ecosystem"},
+    "test_torchvision.py": {"ecosystem"},
     "test_docs.py": {"ecosystem"},
     "test_models.py": {"models"},
     "test_cuda.py": {"cuda"},
@@ -40,13 +44,12 @@ def pytest_addoption(parser):
     parser.addoption(
         "--with",
         default=DEFAULT,
-        help=f"any of numpy,{DEFAULT},pandas,transformers,torchvision,models,cuda",
+        help=f"any of numpy,{DEFAULT},models,cuda",
     )
 
 
 def asked_for(config):
     names = {"numpy", *config.getoption("--with").split(",")}
-    names |= {"pandas", "transformers"} if "ecosystem" in names else set()
     if unknown := names - {*BACKENDS, *set().union(*NEEDS.values())}:
         raise pytest.UsageError(f"--with does not know {unknown}")
     return names

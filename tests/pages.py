@@ -3,8 +3,8 @@
 import doctest
 import re
 import sys
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
-from types import ModuleType
 
 ROOT = Path(__file__).parents[1]
 INFERENCE = ROOT / "docs" / "guides" / "inference.md"
@@ -24,13 +24,15 @@ def run_transcript(text, names):
     assert not outcome.failed, "".join(report)
 
 
-def run_page(page, monkeypatch, directory):
+def run_page(page, monkeypatch, directory, with_hdf5=False):
     """The page's blocks as one script, in an empty directory."""
-    module = ModuleType("example")
+    module = module_from_spec(spec_from_file_location("example", directory / "example.py"))
     monkeypatch.setitem(sys.modules, module.__name__, module)
     monkeypatch.chdir(directory)
     assert blocks(page)
     for language, text in blocks(page):
+        if "h5py" in text and not with_hdf5:
+            continue
         if language == "python":
             exec(compile(text, page.name, "exec"), vars(module))
         else:

@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
+from torch.distributed import functional_collectives
+from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
 from torch.utils.data import DistributedSampler
 
 import treecat
@@ -202,6 +204,16 @@ def odd_tensors_keep_their_values(rank, world):
     tagged.unit = "m"
     found = all_gather(tagged)
     assert (type(found), found.unit, found.device) == (Tagged, "m", tagged.device)
+
+
+@check
+def wrappers_give_their_values_or_are_refused(rank, world):
+    if DEVICE == "cpu":
+        time.sleep(0.3 * rank)  # so that the first rank's sum is not ready
+        pending = functional_collectives.all_reduce(torch.ones(2), "sum", dist.group.WORLD)
+        assert all_gather(pending).tolist() == [world] * 2 * world
+        spread = distribute_tensor(arange(6), init_device_mesh("cpu", (world,)), [Shard(0)])
+        assert "full_tensor()" in str(refusal(all_gather, spread))
 
 
 @check

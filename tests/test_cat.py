@@ -96,9 +96,11 @@ def test_text_and_dates_keep_their_values(cat):
     refusal(cat, [np.array([1], "M8[s]"), np.array([1], "M8[ns]")])
     table = np.array([(1, "a")], [("n", "i4"), ("s", "U2")])
     assert cat([table, table]).tolist() == [(1, "a")] * 2
-    if np.__version__ >= "2":
-        text = np.array(["a" * 40], np.dtypes.StringDType())
-        assert cat([text, text]).tolist() == ["a" * 40] * 2
+    text = np.array(["a" * 40], np.dtypes.StringDType())
+    assert cat([text, text]).tolist() == ["a" * 40] * 2
+    none, nan = (np.array([x], np.dtypes.StringDType(na_object=x)) for x in (None, np.nan))
+    assert cat([text, none]).tolist() == ["a" * 40, None]
+    assert "No dtype" in str(refusal(cat, [none, nan]))
 
 
 @pytest.mark.parametrize("place", [0, 1, 2])

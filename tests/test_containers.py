@@ -1,5 +1,7 @@
+import builtins
 import dataclasses
 import functools
+import sys
 from collections import ChainMap, Counter, OrderedDict, UserDict, defaultdict, namedtuple
 from collections.abc import Mapping
 from types import MappingProxyType, SimpleNamespace
@@ -30,6 +32,18 @@ class AttrDict(dict):
         self.__dict__ = self
 
 
+FROZEN = []
+if sys.version_info >= (3, 15):
+
+    class NamedFrozen(builtins.frozendict):
+        def __new__(cls, name, entries):
+            mapping = super().__new__(cls, entries)
+            mapping.name = name
+            return mapping
+
+    FROZEN = [builtins.frozendict, functools.partial(NamedFrozen, "train")]
+
+
 class Wrapper(Mapping):
     def __init__(self, entries):
         self._entries = dict(entries)
@@ -58,6 +72,7 @@ class Wrapper(Mapping):
         Wrapper,
         functools.partial(defaultdict, list),
         functools.partial(Named, "train"),
+        *FROZEN,
     ],
 )
 def test_mappings_keep_their_type_and_the_first_key_order(cat, make):
@@ -71,9 +86,14 @@ def test_mappings_keep_their_type_and_the_first_key_order(cat, make):
 
 def test_a_mapping_keeps_what_it_holds_besides_its_entries():
     assert treecat.cat([defaultdict(list, a=X)])["new"] == []
-    assert treecat.cat([Named("train", {"a": X})] * 2).name == "train"
     assert_same(treecat.cat([AttrDict({"a": X})] * 2).a, XX)
-    assert "'name'" in str(refusal(treecat.cat, [Named("a", {"a": X}), Named("b", {"a": X})]))
+
+
+@pytest.mark.parametrize("cls", [Named, *(make.func for make in FROZEN[1:])])
+def test_a_mapping_s_attributes_are_static(cls):
+    assert treecat.cat([cls("train", {"a": X})] * 2).name == "train"
+    assert treecat.take(cls("train", {"a": X}), [0]).name == "train"
+    assert "'name'" in str(refusal(treecat.cat, [cls("a", {"a": X}), cls("b", {"a": X})]))
 
 
 @every_way
@@ -155,6 +175,53 @@ def test_no_state_of_one_batch_is_left_behind():
     assert treecat.convert(batch, "numpy").size == 2
 
 
+def test_a_private_attribute_without_a_default_is_unset():
+    class Lazy(Model):
+        _total: int
+
+    joined = treecat.cat([Lazy(x=X)])
+    assert not hasattr(joined, "_total")
+    joined._total = 3
+    assert joined._total == 3
+
+
+def test_private_attributes_are_made_anew_from_the_rows():
+    class Sized(pydantic.BaseModel, arbitrary_types_allowed=True):
+        x: np.ndarray
+        split: str
+        _size: int = pydantic.PrivateAttr(default_factory=lambda data: len(data["x"]))
+        _title: str = pydantic.PrivateAttr(default_factory=lambda data: data["split"].title())
+        _seen: list = pydantic.PrivateAttr(default=[])
+
+    model = Sized(x=X, split="test")
+    joined, cut = treecat.cat([model, model]), treecat.take(model, [0])
+    assert (joined._size, cut._size, cut._title, cut._seen) == (4, 1, "Test", [])
+    assert not hasattr(joined, "_title")  # its factory cannot take a list
+    assert joined._seen is not cut._seen
+
+
+@pytest.mark.parametrize("slots", [False, True])
+def test_a_cached_hash_is_computed_anew(slots):
+    @attrs.frozen(cache_hash=True, slots=slots)
+    class Hashed:
+        x: object = attrs.field(eq=lambda x: (str(x.dtype), *x.tolist()))
+
+    class Derived(Hashed):
+        pass
+
+    @attrs.frozen(slots=slots)
+    class Uncached(Hashed):
+        pass
+
+    for cls in (Hashed, Derived, Uncached):
+        before = hash(value := cls(X / 2))
+        assert hash(treecat.cat([cls(X), cls(X)])) == hash(cls(XX)) != before
+        assert hash(treecat.take(cls(XX), [0, 1])) == hash(cls(X))
+        assert hash(treecat.convert(value, "numpy", floats="float32")) == hash(
+            cls((X / 2).astype("float32"))
+        )
+
+
 def test_an_unknown_object_is_a_scalar_until_it_is_registered():
     class Box:
         def __init__(self, x, unit):
@@ -180,6 +247,21 @@ def test_register_node_wins_over_the_automatic_rules():
     assert treecat.cat([Audio(X, 8)] * 2).rate == 8
     assert_same(treecat.cat([Audio(X, np.array([np.nan, 1])) for _ in "ab"]).x, XX)
     refusal(treecat.cat, [Audio(X, np.array([0, 1])), Audio(X, np.array([0, 2]))])
+
+
+@pytest.mark.parametrize("checks", [False, True])
+def test_a_path_names_its_own_field_where_two_hold_one_array(checks):
+    class Example:
+        def __init__(self, ids, labels):
+            self.labels, self.ids = labels, ids
+            assert not checks or ids.ndim == 2
+
+    treecat.register_node(Example, lambda e: ([e.ids, e.labels], None), lambda _, xs: Example(*xs))
+    items = [Example(x, x) for x in (np.ones((1, 1), int), np.ones((1, 2), int))]
+    if checks:
+        assert "[0], [1]" in str(refusal(treecat.cat, items, pad={"ids": 0, "labels": -100}))
+    joined = treecat.cat(items, pad={0: 0, 1: -100} if checks else {"ids": 0, "labels": -100})
+    assert (joined.ids[0, 1], joined.labels[0, 1]) == (0, -100)
 
 
 def test_bad_registrations_are_refused():

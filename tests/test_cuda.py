@@ -93,6 +93,17 @@ def test_ragged_whole_and_unsigned_tensors_on_the_gpu_are_cut():
     assert treecat.stack(iter([torch.ones(1)] * 2), device="cuda").is_cuda
 
 
+def test_rows_that_are_made_on_the_gpu_are_prefetched():
+    class Decoded:
+        pass
+
+    treecat.register_leaf(
+        Decoded, cat=list, take=lambda _, rows: torch.tensor(rows).cuda(), length=lambda _: 4
+    )
+    batches = treecat.iter_batches(Decoded(), 2, device="cuda", prefetch=1)
+    assert_same(treecat.cat(batches), torch.arange(4, device="cuda"))
+
+
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="it needs a second GPU")
 def test_prefetched_batches_go_to_the_user_s_current_gpu():
     data = torch.ones(4), [torch.ones(n) for n in range(4)], torch.eye(4).to_sparse()

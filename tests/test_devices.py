@@ -1,4 +1,4 @@
-"""The logic of uploads, against a stand-in for CUDA's rule: each thread has its own device."""
+"""Uploads and process groups, against stand-ins for accelerators."""
 
 import threading
 from types import SimpleNamespace
@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import treecat
+from treecat.distributed._channel import Channel
 
 
 @pytest.fixture
@@ -75,3 +76,42 @@ def test_converted_batches_are_uploaded_ahead_too(gpus):
 def test_only_the_user_s_thread_calls_metal(gpus):
     assert len(list(treecat.iter_batches(data(), 2, device="mps", prefetch=2))) == 3
     assert {is_user for _, is_user in gpus.moves} == {True}
+
+
+def test_a_tensor_that_is_on_a_device_already_is_not_pinned(gpus, monkeypatch):
+    class Decoded:
+        """Its rows are made on a device, as a transform may make them."""
+
+    treecat.register_leaf(
+        Decoded,
+        cat=list,
+        take=lambda _, rows: torch.ones(len(rows), device="meta"),
+        length=lambda _: 4,
+    )
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda _: pytest.fail("It was pinned."))
+    assert len(list(treecat.iter_batches(Decoded(), 2, device="cuda", prefetch=1))) == 2
+    assert {is_user for _, is_user in gpus.moves} == {True}
+
+
+@pytest.mark.parametrize(
+    ("config", "kind", "for_cpu", "for_accelerator"),
+    [
+        ("mps:gloo", "mps", "mps:0", "mps:0"),
+        ("xpu:xccl", "xpu", "xpu:0", "xpu:0"),
+        ("cpu:gloo,xpu:xccl", "xpu", "cpu", "xpu:0"),
+        ("cuda:nccl", "cuda", "cuda:0", "cuda:0"),
+        ("cpu:gloo,cuda:gloo", "cuda", "cpu", "cpu"),
+        ("cpu:gloo,cuda:gloo", "mps", "cpu", "cpu"),
+    ],
+)
+def test_ranks_talk_through_a_device_that_their_group_serves(
+    config, kind, for_cpu, for_accelerator, monkeypatch
+):
+    answers = {"is_initialized": True, "get_rank": 0, "get_process_group_ranks": [0, 1]}
+    for name, answer in (answers | {"get_backend_config": config}).items():
+        monkeypatch.setattr(torch.distributed, name, lambda *_, answer=answer: answer)
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda: torch.device(kind))
+    monkeypatch.setattr(torch.accelerator, "current_device_index", lambda: 0)
+    channel = Channel(SimpleNamespace(bound_device_id=None))
+    wires = [str(channel._wire(torch.device(name))) for name in ("cpu", f"{kind}:0")]
+    assert wires == [for_cpu, for_accelerator]

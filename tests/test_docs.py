@@ -10,6 +10,7 @@ import torch
 import treecat
 import treecat.distributed
 
+from .hdf5 import needs_hdf5
 from .pages import INFERENCE, ROOT, blocks, run_page, run_transcript
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -25,6 +26,12 @@ PUBLIC = {
 )
 def test_a_page_s_examples_run(page, monkeypatch, tmp_path):
     run_page(page, monkeypatch, tmp_path)
+
+
+@needs_hdf5
+@pytest.mark.parametrize("page", [page for page in PAGES if "h5py" in str(blocks(page))])
+def test_a_page_s_hdf5_examples_run(page, monkeypatch, tmp_path):
+    run_page(page, monkeypatch, tmp_path, with_hdf5=True)
 
 
 @pytest.mark.parametrize("name", PUBLIC)

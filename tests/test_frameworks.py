@@ -12,6 +12,7 @@ import lightning
 import numpy as np
 import pytest
 import torch
+from jax.experimental.sparse import BCOO, BCSR
 from transformers import BatchFeature
 from transformers.modeling_outputs import BaseModelOutput, SequenceClassifierOutput
 
@@ -43,6 +44,19 @@ def test_flax_and_equinox_classes_work_inside_jit(cls):
     result = forward(cls(jnp.arange(2), "a"), jnp.array([3, 0]))
     assert (type(result), result.name, result.x.tolist()) == (cls, "a", [[1, 0]] * 2)
     assert "static" in str(refusal(treecat.cat, [cls(jnp.ones(1), name) for name in "ab"]))
+
+
+@every_way
+@pytest.mark.parametrize("cls", [BCOO, BCSR])
+def test_jax_s_sparse_arrays_are_moved_and_stored_but_never_cut(cat, cls, tmp_path):
+    sparse = cls.fromdense(jnp.array([[0, 1], [0, 2]]))  # as many values as rows
+    for call in (treecat.take, treecat.iter_batches):
+        assert "todense()" in str(refusal(call, (sparse, np.ones(2)), 1))
+    assert "todense()" in str(refusal(cat, [sparse, sparse]))
+    assert cls.__name__ in treecat.describe({"x": sparse})
+    assert treecat.to_device(sparse, "cpu:1").data.device == jax.devices()[1]
+    cat([{"x": sparse}], whole=["x"], directory=tmp_path)
+    assert treecat.load(tmp_path)["x"][0].todense().tolist() == [[0, 1], [0, 2]]
 
 
 @every_way

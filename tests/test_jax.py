@@ -1,4 +1,6 @@
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +11,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 import treecat
 
 from .backends import assert_same, every_way, refusal
+from .test_containers import FROZEN
 
 
 @jax.tree_util.register_dataclass
@@ -134,3 +137,85 @@ def test_keys_bfloat16_and_registered_classes_are_loaded(tmp_path):
 def test_floats_are_rounded_for_jax_only_on_purpose():
     assert "floats=" in str(refusal(treecat.convert, np.array([0.1]), "jax"))
     assert_same(treecat.convert(np.array([0.1]), "jax", floats="float32"), jnp.array([0.1]))
+
+
+class Signal:
+    def __init__(self, x, rate):
+        self.x, self.rate = x, rate
+
+
+class Sample(NamedTuple):
+    x: object
+    rate: object
+
+
+class StaticSample(Sample):
+    pass
+
+
+for cls in (Signal, StaticSample):
+    jax.tree_util.register_pytree_node(
+        cls, lambda value: ([value.x], value.rate), lambda rate, xs, cls=cls: cls(*xs, rate)
+    )
+
+
+@pytest.mark.parametrize("cls", [Signal, StaticSample])
+def test_a_registered_class_is_cut_and_joined(cls):
+    cut = treecat.take({"p": cls(jnp.arange(3), 8), "y": np.arange(3)}, [2, 0])
+    assert (type(cut["p"]), cut["p"].x.tolist(), cut["y"].tolist()) == (cls, [2, 0], [2, 0])
+    joined = treecat.cat([cut["p"]] * 2)
+    assert (joined.x.tolist(), joined.rate) == ([2, 0, 2, 0], 8)
+
+
+def test_what_jax_opens_unasked_keeps_our_own_rule():
+    assert treecat.cat([Sample(jnp.ones(1), 8)] * 2).rate == [8, 8]
+    for make in FROZEN:
+        joined = treecat.cat([make({"b": 1, "a": 2}), make({"a": 4, "b": 3})])
+        assert [*joined.items()] == [("b", [1, 3]), ("a", [2, 4])]
+
+
+@every_way
+@pytest.mark.parametrize("is_set", [False, True])
+@pytest.mark.parametrize("spec", [PartitionSpec("rows"), PartitionSpec(None, "rows")], ids=str)
+def test_arrays_on_an_explicit_mesh_are_padded_and_join_others(cat, is_set, spec):
+    mesh = jax.make_mesh((2,), ("rows",), (AxisType.Explicit,))
+    plain = [np.arange(8, dtype="int32").reshape(4, 2), np.ones((2, 6), "int32")]
+    odd = np.ones((3, 3), "int32")
+    with jax.set_mesh(mesh) if is_set else nullcontext():
+        sharded = jax.device_put(plain, NamedSharding(mesh, spec))
+        for join in (cat, treecat.stack):
+            found = join(sharded, pad=-1)
+            assert found.tolist() == join(plain, pad=-1).tolist()
+            assert any(found.sharding.spec)
+            found = join([*sharded, jnp.asarray(odd)], pad=-1, pad_side="left")
+            assert found.tolist() == join([*plain, odd], pad=-1, pad_side="left").tolist()
+        traced = jax.jit(lambda items: treecat.cat(items, pad=-1))(sharded)
+        assert traced.tolist() == cat(plain, pad=-1).tolist()
+
+
+def test_a_path_names_its_own_field_where_two_hold_one_array():
+    @dataclass
+    class Example:
+        labels: object
+        ids: object
+        _fields = ()
+
+        def __post_init__(self):
+            assert self.ids.ndim == 2
+
+    jax.tree_util.register_dataclass(Example, ["ids", "labels"], [])
+    items = [Example(x, x) for x in (jnp.ones((1, 1)), jnp.ones((1, 2)))]
+    joined = treecat.cat(items, pad={"ids": 0, "labels": -100})
+    assert (joined.ids[0, 1], joined.labels[0, 1]) == (0, -100)
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Settings:
+    rate: int
+
+
+def test_a_class_that_is_all_static_is_stored(tmp_path):
+    data = {"x": jnp.arange(3), "settings": Settings(8)}
+    assert_same(treecat.map_batches(lambda batch: batch, data, 2, directory=tmp_path), data)
+    assert_same(treecat.load(tmp_path, allow_pickle=True), data)

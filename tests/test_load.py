@@ -15,6 +15,7 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from pathlib import Path
 
 import numpy as np
+import optree
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -22,7 +23,7 @@ from hypothesis import strategies as st
 import treecat
 
 from .backends import assert_same, collected, refusal, values_of
-from .test_containers import AttrDict, Model, Named, Strict, WithConverter, Wrapper
+from .test_containers import FROZEN, AttrDict, Model, Named, Strict, WithConverter, Wrapper
 from .test_directory import names, run
 from .test_reading import named
 from .trees import Custom, Pair, Record
@@ -32,6 +33,12 @@ STORED = Path(__file__).with_name("result_v1")
 
 class Colour(enum.Enum):
     RED = 1
+
+
+@dataclasses.dataclass
+class RegisteredLater:
+    x: object
+    unit: object
 
 
 def stored_in_format_1():
@@ -88,6 +95,7 @@ X = np.arange(2)
     [
         *(Strict(x=X), WithConverter(X), Model(x=X, more=X), Custom(X, X), AttrDict({"x": X})),
         *(Named("train", {"x": X}), Wrapper({"x": X}), defaultdict(list, x=X), [X, X / 2]),
+        *(make({"x": X}) for make in FROZEN),
     ],
     ids=lambda item: type(item).__name__,
 )
@@ -121,6 +129,18 @@ except (TypeError, ValueError):
     found = run(script, tmp_path).stdout
     assert found == f"['a', 'a'] [0, 1, 2, 0, 1, 2] {xp.name == 'torch'} {xp.name == 'jax'}\nTrue\n"
     assert values_of(treecat.load(tmp_path)["x"])[0] == 0
+
+
+def test_a_container_is_loaded_as_it_was_read_before_its_class_was_registered(tmp_path):
+    treecat.cat([RegisteredLater(X, "m")] * 2, directory=tmp_path)
+    optree.register_pytree_node(
+        RegisteredLater,
+        lambda value: ([value.x], value.unit),
+        lambda unit, xs: RegisteredLater(*xs, unit),
+        namespace="elsewhere",
+    )
+    assert treecat.cat([RegisteredLater(X, "m")] * 2).unit == "m"
+    assert_same(treecat.load(tmp_path), RegisteredLater(np.tile(X, 2), ["m", "m"]))
 
 
 def test_stack_writes_files_too(tmp_path, capsys):
@@ -275,24 +295,25 @@ def test_a_damaged_state_is_refused_or_gives_only_rows_of_its_pass(data):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="no such limit")
 @pytest.mark.parametrize("way", ["cat", "collector", "map_batches"])
-def test_the_limit_on_open_files_is_met_or_named_at_the_first_item(way, tmp_path):
+def test_a_result_may_have_more_arrays_than_a_process_may_have_open_files(way, tmp_path):
     script = """
 import resource
-resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
 def item(rows):
-    print("item")
-    return [np.ones(len(rows))] * int(sys.argv[3])
+    return [np.ones(len(rows))] * 100
 options = {"lists": "fields", "directory": sys.argv[1]}
 if sys.argv[2] == "map_batches":
-    treecat.map_batches(item, np.ones(2), 1, **options)
+    result = treecat.map_batches(item, np.ones(2), 1, **options)
 elif sys.argv[2] == "cat":
-    treecat.cat(map(item, "ab"), **options)
+    result = treecat.cat(map(item, "ab"), **options)
 else:
     collector = treecat.Collector(**options)
-    collector.add(item("a")), collector.add(item("b")), collector.result()"""
-    assert (run(script, tmp_path / "a", way, 200).stderr, len(names(tmp_path / "a"))) == ("", 200)
-    failed = run(script, tmp_path / "b", way, 300)
-    assert (failed.stdout, "ulimit -n" in failed.stderr) == ("item\n", True)
+    collector.add(item("a")), collector.add(item("b"))
+    result = collector.result()
+loaded = treecat.load(sys.argv[1])
+print(np.sum(result + loaded), {type(x).__name__ for x in result + loaded})"""
+    done = run(script, tmp_path, way)
+    assert (done.stderr, done.stdout) == ("", "400.0 {'memmap'}\n")
 
 
 @pytest.fixture

@@ -25,6 +25,16 @@ print({"torch", "jax", "pandas", "polars", "pyarrow", "scipy", "transformers"} &
     assert run(script).stdout == "set()\n"
 
 
+@pytest.mark.only("numpy", "torch", "jax")
+def test_the_first_use_of_a_library_gives_no_warning(xp):
+    script = f"""
+import warnings, {xp.module} as xp
+warnings.simplefilter("error")
+print(treecat.cat(treecat.iter_batches(xp.arange(9), 1)).tolist() == [*range(9)])"""
+    done = run(script)
+    assert (done.stderr, done.stdout) == ("", "True\n")
+
+
 def test_threads_can_join_cut_and_register_at_once():
     collector = treecat.Collector()
 
@@ -97,7 +107,7 @@ import os, threading
 seen = set()
 threading.setprofile(lambda *_: seen.add(threading.get_ident()))
 treecat.cat([np.ones(10**7)] * 2)
-print(bool(seen), os.cpu_count() > 1)"""
+print(bool(seen), os.process_cpu_count() > 1)"""
     started, has_cpus = run(script).stdout.split()
     assert started == str(uses_threads and has_cpus == "True")
 

@@ -207,7 +207,9 @@ def test_a_collector_goes_on_after_ctrl_c_at_any_moment(method, on_disk, tmp_pat
         collector.add(items[0])
         collector.add(items[1])
 
-        def interrupt(frame, event, _, left=left):
+        def interrupt(frame, event, function, left=left):
+            if event.startswith("c_") and function.__name__ in ("open", "__enter__"):
+                return  # between open() and its `with`, no code could close the file
             left[0] -= event in ("call", "c_call") and "treecat" in frame.f_code.co_filename
             if (not left[0] and event != "c_call") or left[0] < 0:
                 raise KeyboardInterrupt

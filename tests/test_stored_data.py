@@ -5,7 +5,6 @@ import time
 import tracemalloc
 
 import datasets
-import h5py
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -19,6 +18,7 @@ import treecat
 from treecat import iter_batches, take
 
 from .backends import assert_same, lowered_limits, refusal
+from .hdf5 import h5py, needs_hdf5
 
 X = np.arange(1200, dtype="float32").reshape(200, 6)
 TEXT = [f"row {n} ü" for n in range(200)]
@@ -33,14 +33,23 @@ INDICES = [
 ]
 
 
-@pytest.fixture(params=["contiguous", "lzf", "zarr"])
+@pytest.fixture(
+    params=[
+        pytest.param("contiguous", marks=needs_hdf5),
+        pytest.param("lzf", marks=needs_hdf5),
+        "zarr",
+        "rectilinear zarr",
+    ]
+)
 def group(request, tmp_path):
-    if request.param == "zarr":
-        root = zarr.open_group(tmp_path / "data.zarr")
-        root.create_array("x", data=X, chunks=(7, 4))
-        root.create_array("meta/text", shape=200, dtype=str, chunks=(16,))[:] = TEXT
-        root.create_array("rate", shape=(), dtype="i8")[()] = 8
-        yield root
+    if request.param.endswith("zarr"):
+        chunks = (7, 4) if request.param == "zarr" else [[1, 90, 3, 3, 60, 43], [1, 5]]
+        with zarr.config.set({"array.rectilinear_chunks": True}):
+            root = zarr.open_group(tmp_path / "data.zarr")
+            root.create_array("x", data=X, chunks=chunks)
+            root.create_array("meta/text", shape=200, dtype=str, chunks=(16,))[:] = TEXT
+            root.create_array("rate", shape=(), dtype="i8")[()] = 8
+            yield root
         return
     options = {"chunks": (7, 4), "compression": "lzf"} if request.param == "lzf" else {}
     with h5py.File(tmp_path / "data.h5", "w") as file:
@@ -114,6 +123,7 @@ def counted(tmp_path):
         )
 
 
+@needs_hdf5
 def test_a_shuffled_pass_reads_the_data_a_few_times_and_starts_small(counted):
     data, reads = counted
     running = iter(iter_batches(data, 8, shuffle=True))
@@ -124,6 +134,7 @@ def test_a_shuffled_pass_reads_the_data_a_few_times_and_starts_small(counted):
 
 
 @pytest.mark.parametrize("prefetch", [0, 2])
+@needs_hdf5
 def test_the_window_is_bounded_for_the_whole_tree(counted, prefetch, monkeypatch):
     monkeypatch.setattr("treecat._cut.windows.WINDOW_BYTES", 4 * 2**20)
     monkeypatch.setattr("treecat._backends.chunked.SLAB_BYTES", 2**17)
@@ -138,6 +149,7 @@ def test_the_window_is_bounded_for_the_whole_tree(counted, prefetch, monkeypatch
     assert 2 * 2**20 < peak < 6 * 2**20  # of 30 MB
 
 
+@needs_hdf5
 def test_prefetch_reads_the_next_window(counted):
     data, reads = counted
     running = iter(iter_batches(data, 8, prefetch=1))
@@ -151,6 +163,7 @@ def test_prefetch_reads_the_next_window(counted):
 
 
 @pytest.mark.parametrize("prefetch", [0, 2])
+@needs_hdf5
 def test_a_failed_read_names_its_leaf_and_loses_no_place(counted, prefetch):
     data = {"x": counted[0]}
     batches, resumed = (
@@ -168,6 +181,7 @@ def test_a_failed_read_names_its_leaf_and_loses_no_place(counted, prefetch):
         assert treecat.cat([*seen, *rest])["x"][:, 0].tolist() == expected
 
 
+@needs_hdf5
 def test_a_closed_file_is_a_clear_error(tmp_path):
     with h5py.File(tmp_path / "data.h5", "w") as file:
         data = {"x": file.create_dataset("x", data=X)}
@@ -178,6 +192,7 @@ def test_a_closed_file_is_a_clear_error(tmp_path):
     assert batches.state_dict()["pass"]["position"] == 2
 
 
+@needs_hdf5
 def test_ragged_rows_in_hdf5_are_padded(tmp_path):
     with h5py.File(tmp_path / "data.h5", "w") as file:
         ids = file.create_dataset("ids", (200,), h5py.vlen_dtype("int64"))
@@ -187,6 +202,29 @@ def test_ragged_rows_in_hdf5_are_padded(tmp_path):
             treecat.map_batches(lambda x: x, iter_batches(ids, max_tokens=16, pad=0), pad=0),
             treecat.stack(TOKENS, pad=0),
         )
+
+
+@needs_hdf5
+@pytest.mark.parametrize("options", [{}, {"shuffle": True, "seed": 0}])
+def test_the_axes_of_an_hdf5_dtype_are_axes_of_its_rows(options, tmp_path):
+    with h5py.File(tmp_path / "data.h5", "w") as file:
+        data = file.create_dataset("x", (200,), ("f4", (6,)))
+        data[:] = X
+        assert_same(list(iter_batches(data, 6, **options)), list(iter_batches(X, 6, **options)))
+        assert_same([take(data, index) for index in INDICES], [X[index] for index in INDICES])
+        assert_same([take(data, 3, dim=-2), treecat.cat([data])], [X[3], X])
+        nested = file.create_dataset("nested", (4,), (("f4", (3,)), (2,)))
+        assert take(nested, [3, 0]).shape == (2, 2, 3)
+        assert "(200, 6)" in treecat.describe(data)
+        assert "dtype" in str(refusal(iter_batches, data, 2, dim=-1, **options))
+
+
+@needs_hdf5
+def test_hdf5_values_without_rows_are_passed_on(tmp_path):
+    with h5py.File(tmp_path / "data.h5", "w") as file:
+        file["x"], file["nothing"] = X, h5py.Empty("f4")
+        file.create_dataset("mean", (), ("f4", (6,)))
+        assert (treecat.num_rows(file), take(file, [0])["mean"].tolist()) == (200, [0] * 6)
 
 
 def dataset():

@@ -1,4 +1,5 @@
-import h5py
+import datetime
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -13,6 +14,7 @@ import treecat
 from treecat import iter_batches
 
 from .backends import assert_same, every_way, refusal
+from .hdf5 import h5py, needs_hdf5
 
 TABLES = {
     "pandas": pd.DataFrame,
@@ -105,10 +107,32 @@ def test_tensordicts_keep_their_batch_size_and_other_entries(cat):
     refusal(cat, [TensorDict({"x": torch.ones(2)})])
 
 
+@every_way
+@pytest.mark.parametrize("make", [lambda column: column, pl.Series.to_frame])
+def test_polars_widest_integers_join_where_one_type_holds_both(cat, make):
+    def piece(value, dtype):
+        return make(pl.Series("n", [value], dtype))
+
+    for narrow, wide in [(pl.Int64, pl.Int128), (pl.UInt64, pl.Int128), (pl.UInt8, pl.UInt128)]:
+        joined = cat([piece(1, narrow), piece(2**100 + 1, wide)])
+        assert joined.equals(make(pl.Series("n", [1, 2**100 + 1], wide)))
+    for other in (piece(1, pl.UInt128), piece(0.5, pl.Float64), piece("a", pl.String)):
+        assert "No dtype" in str(refusal(cat, [piece(2**100 + 1, pl.Int128), other]))
+
+
+@every_way
+@pytest.mark.parametrize("make", [pa.table, pa.record_batch, pl.DataFrame])
+@pytest.mark.parametrize("value", ["x", datetime.date(2020, 1, 2), [1]])
+def test_a_blank_chunk_gives_missing_values(cat, make, value):
+    joined = cat([make({"a": [value]}), make({"a": [np.nan]})])
+    assert joined.equals(make({"a": [value, None]}))
+
+
 def test_a_lazy_frame_is_refused():
     assert "collect()" in str(refusal(treecat.num_rows, pl.LazyFrame({"a": [1]})))
 
 
+@needs_hdf5
 def test_a_registration_wins_over_a_library_s_own_rule(tmp_path):
     class Doubled(h5py.Dataset):
         pass

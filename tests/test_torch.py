@@ -2,6 +2,7 @@ import io
 import pickle
 import sys
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +42,7 @@ def test_gradients_flow_through_a_join(cat, xp, width):
 
 
 @every_way
-@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")  # torch calls it itself
 def test_tangents_flow_through_a_join_and_a_cut(cat):
     with forward_ad.dual_level():
         x = forward_ad.make_dual(torch.zeros(8), torch.arange(8.0))
@@ -287,11 +288,10 @@ def forward(x, rows):
     padded = treecat.cat((x[:, :n] for n in (1, 2)), pad=0)
     stacked = treecat.stack([{"x": x}, {"x": -x}], 1)
     parts = [treecat.take({"x": x, "k": 1}, index) for index in (rows, slice(1, None), -1, [1, 0])]
-    return joined.out.y, joined.out.loss, joined.extra, padded, stacked, parts
+    names = treecat.cat([SimpleNamespace(x=x)] * 2)
+    return joined.out.y, joined.out.loss, joined.extra, padded, stacked, parts, names.x
 
 
-@pytest.mark.skipif(torch.__version__ < "2.13", reason="older compilers cannot trace optree")
-@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_joins_and_cuts_compile_into_one_graph(dynamic):
     torch.compiler.reset()
@@ -326,7 +326,6 @@ def test_joins_and_cuts_work_under_torch_func():
     assert gradients.tolist() == [[2, 2], [8, 0]]
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_pad_last_compiles_once():
     graphs = []
     step = torch.compile(lambda x: x + 1, backend=lambda graph, _: graphs.append(1) or graph)
@@ -358,13 +357,14 @@ def test_autograd_s_zero_tensors_are_zeros(size, tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["real", "fake"])
-def test_make_fx_traces_the_function_and_not_its_values(mode):
+@pytest.mark.parametrize("pre_dispatch", [False, True])
+def test_make_fx_traces_the_function_and_not_its_values(mode, pre_dispatch):
     def forward(x):
         padded = treecat.cat([x, x[:, :1]], pad=0)
         return treecat.map_batches(lambda b: b * 2, x, 1), treecat.cat(iter([x, x])), padded
 
-    x = torch.rand(8, 2)
-    assert_same(make_fx(forward, tracing_mode=mode)(torch.zeros(8, 2))(x), forward(x))
+    x, trace = torch.rand(8, 2), make_fx(forward, tracing_mode=mode, pre_dispatch=pre_dispatch)
+    assert_same(trace(torch.zeros(8, 2))(x), forward(x))
 
 
 def test_a_mode_that_only_counts_changes_nothing():
@@ -462,6 +462,16 @@ def test_a_read_only_file_stays_mapped_and_unchanged(tmp_path):
         np.save(tmp_path / "other.npy", np.zeros((10_000, 10), int))
         (tmp_path / "other.npy").replace(tmp_path / "x.npy")
         assert treecat.convert(mapped, "torch")[5, 1] == 51
+
+
+def test_a_loaded_array_stays_mapped_as_a_tensor(tmp_path):
+    written = treecat.cat([np.arange(100_000)], directory=tmp_path)
+    tensor = treecat.convert(treecat.load(tmp_path)[5:], "torch")
+    tensor[0] = -1
+    assert (written[5], tensor[1]) == (5, 6)
+    if sys.platform == "linux":
+        written[-1] = 7
+        assert tensor[-1] == 7  # so it was not read before
 
 
 def test_a_batch_sampler_is_resumed():

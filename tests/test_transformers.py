@@ -4,6 +4,7 @@ import pytest
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
+from transformers.cache_utils import Cache, LinearAttentionLayer
 
 import treecat
 
@@ -91,3 +92,14 @@ def test_a_model_output_is_stored_and_generation_names_whole(model, tmp_path):
         3,
         1,
     ]
+
+
+def test_a_cache_s_recurrent_states_go_with_the_device():
+    layer = LinearAttentionLayer()
+    layer.update_conv_state(torch.ones(2, 3, 4))
+    layer.update_recurrent_state(torch.ones(2, 3))
+    (moved,) = treecat.to_device(Cache(layers=[layer]), "meta").layers
+    assert (moved.conv_states[0].is_meta, moved.recurrent_states[0].is_meta) == (True, True)
+    assert (layer.conv_states[0].is_cpu, layer.recurrent_states[0].is_cpu) == (True, True)
+    assert treecat.to_device([layer], "meta")[0].conv_states[0].is_meta
+    assert moved.has_previous_state is not layer.has_previous_state

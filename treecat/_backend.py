@@ -96,6 +96,7 @@ class Backend:
     is_handle = False  # whether copying a leaf might read a whole file
     has_devices = False
     is_thread_safe = True  # whether a prefetching thread may make its leaves
+    is_stored_as_container = False  # whether a rule for containers takes it apart for a file
     gives_trees = False  # whether `take` gives a container, whose lists `pad=` may be meant for
 
     def summary(self, leaf: Any) -> Summary:
@@ -147,7 +148,7 @@ class Backend:
         """The result of one native call that checks the pieces itself, or else None."""
         return None
 
-    def reader(self, leaf: Any, axis: int, request: ReadRequest) -> "Reader":
+    def reader(self, leaf: Any, axis: int, request: ReadRequest) -> Reader:
         return Reader(self, leaf, axis, request)
 
     def unstack(self, leaf: Any, axis: int) -> Iterable[Any]:
@@ -164,6 +165,10 @@ class Backend:
     def padded(self, batch: Any, options: LeafOptions) -> Any:
         """For `pad=`: a batch of a leaf that describes the ragged rows at its path."""
         return batch
+
+    def column_numbers(self, leaf: Any, name: Hashable) -> Any:
+        """For dtypes that conflict: a column as a NumPy array. It may be None for no numbers."""
+        return np.asarray(leaf if name is None else leaf[name])
 
     def columns(self, leaf: Any) -> dict[Hashable, Any] | None:
         """For `pad=`: a table's columns, each a leaf."""

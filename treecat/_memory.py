@@ -3,13 +3,15 @@
 import math
 import mmap
 import sys
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 
+type MapMode = Literal["r", "r+", "c"]  # as in np.memmap. With "c", writes stay in memory.
+
+_ACCESS = {"r": mmap.ACCESS_READ, "r+": mmap.ACCESS_WRITE, "c": mmap.ACCESS_COPY}
 _ALIGNMENT = 64  # JAX takes memory with this alignment without a copy
 ALIGNED_BYTES = 64 * 1024  # aligning takes longer than copying less than this
-_MAP_NORESERVE = 0x4000  # or Linux refuses a private map of a file that is larger than memory
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
@@ -21,8 +23,11 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
 
 
-def map_privately(file: IO[bytes], size: int, offset: int = 0) -> mmap.mmap:
-    """A file as writable memory. Writes do not reach the file."""
-    if sys.platform == "linux":
-        return mmap.mmap(file.fileno(), size, mmap.MAP_PRIVATE | _MAP_NORESERVE, offset=offset)
-    return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_COPY, offset=offset)
+def map_bytes(file: IO[bytes], size: int, mode: MapMode, offset: int = 0) -> mmap.mmap:
+    """A file as memory. It holds no descriptor, as a tree may have more leaves than the limit."""
+    if sys.platform == "win32":  # which has no such limit
+        return mmap.mmap(file.fileno(), size, access=_ACCESS[mode], offset=offset)
+    if sys.platform == "linux" and mode == "c":
+        flags = mmap.MAP_PRIVATE | mmap.MAP_NORESERVE  # or it refuses a file larger than memory
+        return mmap.mmap(file.fileno(), size, flags, offset=offset, trackfd=False)
+    return mmap.mmap(file.fileno(), size, access=_ACCESS[mode], offset=offset, trackfd=False)

@@ -1,6 +1,6 @@
 """Operations on every leaf of one tree: `convert`, `to_device` and `describe`."""
 
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,8 +12,6 @@ from ._errors import Fault, as_typed, brief
 from ._tree.leaves import convert_leaf, map_leaves, move_tree
 from ._tree.lookahead import schema_to_show
 from ._tree.options import Lists, Paths, options_for
-
-T = TypeVar("T")
 
 _HEADINGS = ("path", "library", "dtype", "shape", "device", "size")
 
@@ -72,7 +70,7 @@ def _rounded(array: Any, name: str) -> Any:
     return rounded
 
 
-def to_device(tree: T, device: Any) -> T:
+def to_device[T](tree: T, device: Any) -> T:
     """The tree with its arrays on `device`, those in lists included.
 
     An array that is already there is not copied. NumPy arrays and other leaves stay as they are.

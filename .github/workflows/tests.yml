@@ -10,31 +10,24 @@ permissions:
 
 jobs:
   nox:
-    name: ${{ matrix.sessions }} on ${{ matrix.os }}
+    name: ${{ matrix.sessions }} on ${{ matrix.os }}, Python ${{ matrix.python }}
     runs-on: ${{ matrix.os }}
     timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
         os: [ubuntu-latest, macos-latest, windows-latest]
+        python: ["3.14", "3.15"]
         sessions: [wheel numpy, torch, jax, together]
         include:
-          - { os: ubuntu-latest, sessions: lint types docs }
-          - { os: ubuntu-latest, sessions: lowest old_torch }
-          - { os: ubuntu-latest, sessions: models }
+          - { os: ubuntu-latest, python: "3.14", sessions: lint types docs models demo }
+          - { os: ubuntu-latest, python: "3.15", sessions: lint types docs models demo }
+          - { os: ubuntu-latest, python: "3.14", sessions: alone }
     env:
-      # On Linux, PyPI's torch is a CUDA build of several gigabytes.
-      PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
+      UV_TORCH_BACKEND: cpu # on Linux, PyPI's torch is a CUDA build of 5 GB
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
-          # The last is the default, which the lowest versions need.
-          python-version: |
-            3.14
-            3.13
-            3.12
-            3.11
-      - if: contains(matrix.sessions, 'old_torch')
-        uses: mamba-org/setup-micromamba@v2
+          python-version: ${{ matrix.python }}
       - run: python noxfile.py -s ${{ matrix.sessions }}

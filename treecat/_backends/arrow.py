@@ -20,9 +20,15 @@ from .._backend import (
 )
 from .._dtypes import common_name
 from .._errors import Fault
+from .arrow_take import has_views, take
 from .chunks import by_chunk
 
 _TABLES = (pa.Table, pa.RecordBatch)
+_RAGGED_TYPES = (pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType)
+_TEXT_TYPES = {
+    pa.large_string(): {pa.string(), pa.large_string(), pa.string_view()},
+    pa.large_binary(): {pa.binary(), pa.large_binary(), pa.binary_view()},
+}
 _FLOAT_NAMES = {"halffloat": "float16", "float": "float32", "double": "float64"}
 
 
@@ -35,16 +41,16 @@ def _chunk_count(leaf: Any) -> int:
 def gather(leaf: Any, rows: RowNumbers) -> Any:
     """`leaf.take`, which by itself would first join all the chunks."""
     if _chunk_count(leaf) <= 1 or not len(rows):
-        return (leaf if len(rows) else leaf.slice(0, 0)).take(rows)
+        return take(leaf if len(rows) else leaf.slice(0, 0), rows)
     is_table = isinstance(leaf, pa.Table)
     chunks = leaf.to_batches() if is_table else leaf.chunks
     starts = np.cumsum([0, *map(len, chunks)])
     groups = list(by_chunk(np.searchsorted(starts, rows, "right") - 1))
-    parts = [chunks[chunk].take(rows[positions] - starts[chunk]) for chunk, positions in groups]
+    parts = [take(chunks[chunk], rows[positions] - starts[chunk]) for chunk, positions in groups]
     places = np.empty(len(rows), np.int64)
     places[np.concatenate([positions for _, positions in groups])] = np.arange(len(rows))
     grouped = pa.Table.from_batches(parts, leaf.schema) if is_table else pa.chunked_array(parts)
-    return grouped.take(places)
+    return take(grouped, places)
 
 
 def _is_number(dtype: Any) -> bool:
@@ -52,9 +58,22 @@ def _is_number(dtype: Any) -> bool:
     return bool(types.is_integer(dtype) or types.is_floating(dtype) or types.is_boolean(dtype))
 
 
+def _cast(column: Any, dtype: Any) -> Any:
+    if column.type == dtype:  # Arrow's cast would lose the offset of a slice of runs
+        return column
+    is_blank = pa.types.is_floating(column.type) and not pa.types.is_floating(dtype)  # all NaN
+    if is_blank or column.null_count == len(column):
+        return pa.nulls(len(column), dtype)
+    return column.cast(dtype)
+
+
+def _with_schema(table: Any, schema: Any) -> Any:
+    columns = [_cast(table[field.name], field.type) for field in schema]
+    return type(table).from_arrays(columns, schema=schema)
+
+
 def is_ragged(dtype: Any) -> bool:
-    is_list = pa.types.is_list(dtype) or pa.types.is_large_list(dtype)
-    return is_list and _is_number(dtype.value_type)
+    return type(dtype) in _RAGGED_TYPES and _is_number(dtype.value_type)
 
 
 def dense_values(column: Any) -> Any:
@@ -114,6 +133,8 @@ class Arrow(Backend):
             return type(leaf).from_arrays(list(map(self.copy, leaf.columns)), schema=leaf.schema)
         if isinstance(leaf, pa.ChunkedArray):
             return pa.chunked_array(list(map(self.copy, leaf.chunks)), leaf.type)
+        if has_views(leaf.type):
+            return take(leaf, np.arange(len(leaf)))
         return pa.concat_arrays([leaf])
 
     def traits(self, leaf: Any, options: LeafOptions) -> Traits:
@@ -129,23 +150,29 @@ class Arrow(Backend):
         typed = {dtype for dtype in found if dtype != pa.null()}
         if len(typed) == 1:
             return typed.pop()
-        if typed == {pa.string(), pa.large_string()}:
-            return pa.large_string()
+        for widest, alike in _TEXT_TYPES.items():
+            if typed and typed <= alike:
+                return widest
         names = [_FLOAT_NAMES.get(str(dtype), str(dtype)) for dtype in typed]
         name = common_name(names, exact_integers=exact_integers)
         return name and pa.from_numpy_dtype(np.dtype(name))
 
+    def column_numbers(self, leaf: Any, name: Hashable) -> Any:
+        column = leaf if name is None else leaf[name]
+        return np.asarray(column) if _is_number(column.type) else None
+
     def concat(self, pieces: Sequence[Any], options: LeafOptions, dtypes: Dtypes) -> Any:
         first = pieces[0]
         if isinstance(first, pa.Array):
-            return pa.concat_arrays([piece.cast(dtypes[None]) for piece in pieces])
+            return pa.concat_arrays([_cast(piece, dtypes[None]) for piece in pieces])
         if isinstance(first, pa.ChunkedArray):
-            chunks = [chunk for piece in pieces for chunk in piece.cast(dtypes[None]).chunks]
+            chunks = [chunk for piece in pieces for chunk in piece.chunks]
+            chunks = [_cast(chunk, dtypes[None]) for chunk in chunks]
             return self.copy(pa.chunked_array(chunks, dtypes[None]))
         target = first.schema
         if not all(piece.schema == target for piece in pieces):
             target = pa.schema(dtypes.items(), target.metadata)
-            pieces = [piece.select(target.names).cast(target) for piece in pieces]
+            pieces = [_with_schema(piece, target) for piece in pieces]
         if isinstance(first, pa.Table):
             return self.copy(pa.concat_tables(pieces))
         return pa.concat_batches(pieces)

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .._array import Host, along, resized
-from .._backend import Backend, LeafOptions, Reader, ReadRequest, RowNumbers, Summary, Traits
+from .._array import Host, along, array_noun, axis_of, resized
+from .._backend import Backend, LeafOptions, Reader, ReadRequest, RowNumbers, Shape, Summary, Traits
+from .._dtypes import dtype_name
 from .._errors import Fault
 from .chunks import by_chunk
 from .numpy import NumPy
@@ -17,6 +18,19 @@ PAGE_BYTES = 64 * 1024  # skipping less than this saves no time
 SLAB_BYTES = 4 * 2**20  # neighbouring chunks are read in one call, up to this size
 _SAMPLED_ROWS = 64  # from which the size of text is estimated
 _OBJECT_BYTES = 64
+
+
+def _shape(leaf: Any) -> Shape:
+    """As it is read. An HDF5 dtype such as ("f4", (3,)) adds axes."""
+    return (*leaf.shape, *np.empty(0, leaf.dtype).shape[1:]) if leaf.shape else ()
+
+
+def _stored_axis(leaf: Any, dim: int) -> int:
+    axis = axis_of(_shape(leaf), dim)
+    if axis >= len(leaf.shape):
+        problem = f"has dim={dim} within its dtype {leaf.dtype}, where a file cannot be cut"
+        raise Fault(problem, "Read it into memory first, with [()].")
+    return axis
 
 
 class Chunked(NumPy):
@@ -29,18 +43,23 @@ class Chunked(NumPy):
     def _read(self, leaf: Any, index: Any) -> Any:
         return np.asarray(self._source(leaf)[index])
 
+    def _chunk_numbers(self, leaf: Any, index: RowNumbers, axis: int) -> tuple[RowNumbers, int]:
+        """The chunk of each row, and the rows of the largest."""
+        raise NotImplementedError
+
     def summary(self, leaf: Any) -> Summary:
-        self._source(leaf)
-        return super().summary(leaf)._replace(device="disk")
+        shape = _shape(self._source(leaf))
+        dtype = dtype_name(np.empty(0, leaf.dtype).dtype)
+        return Summary(array_noun(shape), dtype, shape, "disk", leaf.nbytes)
 
     def length(self, leaf: Any, axis: int) -> int | None:
-        self._source(leaf)
-        return super().length(leaf, axis)
+        shape = _shape(self._source(leaf))
+        return shape[_stored_axis(leaf, axis)] if shape else None
 
     def take(self, leaf: Any, index: Any, axis: int) -> Any:
         if not self._source(leaf).shape:
             return self._read(leaf, ())
-        axis %= leaf.ndim
+        axis = _stored_axis(leaf, axis)
         if isinstance(index, int):
             return self._read(leaf, along(axis, index)[:-1])[()]
         if isinstance(index, slice):
@@ -48,7 +67,7 @@ class Chunked(NumPy):
                 return np.ascontiguousarray(self._read(leaf, along(axis, index)[:-1]))
             index = np.arange(*index.indices(leaf.shape[axis]))
         dtype = self.take(leaf, slice(0, 0), axis).dtype
-        rows = np.empty(resized(leaf.shape, axis, len(index)), dtype)
+        rows = np.empty(resized(_shape(leaf), axis, len(index)), dtype)
         for positions in self._slabs(leaf, index, axis):
             wanted = index[positions]
             first = int(wanted.min())
@@ -59,10 +78,10 @@ class Chunked(NumPy):
     def _slabs(self, leaf: Any, index: RowNumbers, axis: int) -> Iterator[RowNumbers]:
         """The positions in `index`, grouped by stretches of chunks that are all needed."""
         row_bytes = max(math.prod(resized(leaf.shape, axis, 1)) * leaf.dtype.itemsize, 1)
-        chunk_rows = leaf.chunks[axis] if leaf.chunks else 1
-        chunk_rows *= max(PAGE_BYTES // (chunk_rows * row_bytes), 1)
-        per_slab = max(SLAB_BYTES // (chunk_rows * row_bytes), 1)
-        chunks = index // chunk_rows
+        chunks, chunk_rows = self._chunk_numbers(leaf, index, axis)
+        per_page = max(PAGE_BYTES // (chunk_rows * row_bytes), 1)
+        per_slab = max(SLAB_BYTES // (per_page * chunk_rows * row_bytes), 1)
+        chunks //= per_page
         for _, positions in by_chunk(chunks // per_slab):
             within = chunks[positions] % per_slab
             gaps_before = np.cumsum(np.bincount(within) == 0)
@@ -78,7 +97,7 @@ class Chunked(NumPy):
         return Traits("dense", "cpu")
 
     def reader(self, leaf: Any, axis: int, request: ReadRequest) -> Reader:
-        return _ChunkedReader(self, leaf, axis % leaf.ndim, request)
+        return _ChunkedReader(self, leaf, _stored_axis(leaf, axis), request)
 
     def unstack(self, leaf: Any, axis: int) -> Any:
         return super().unstack(self.to_numpy(leaf), axis)
@@ -111,6 +130,20 @@ class Hdf5(Chunked):
             return np.asarray(leaf.asstr()[index], object)
         return super()._read(leaf, index)
 
+    def _chunk_numbers(self, leaf: Any, index: RowNumbers, axis: int) -> tuple[RowNumbers, int]:
+        rows = leaf.chunks[axis] if leaf.chunks else 1
+        return index // rows, rows
+
+
+class Zarr(Chunked):
+    def _chunk_numbers(self, leaf: Any, index: RowNumbers, axis: int) -> tuple[RowNumbers, int]:
+        try:
+            rows = leaf.chunks[axis]
+        except NotImplementedError:  # they are rectilinear: each has a size of its own
+            sizes = leaf.read_chunk_sizes[axis]
+            return np.searchsorted(np.cumsum(sizes), index, "right"), max(sizes, default=1)
+        return index // rows, rows
+
 
 class _ChunkedReader(Reader):
     is_stored = True
@@ -126,4 +159,4 @@ class _ChunkedReader(Reader):
 
 
 H5PY = Hdf5("h5py")
-ZARR = Chunked("zarr")
+ZARR = Zarr("zarr")

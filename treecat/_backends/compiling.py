@@ -2,12 +2,10 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-F = TypeVar("F", bound=Callable[..., Any])
+from typing import Any
 
 
-def constant_when_compiled(function: F) -> F:
+def constant_when_compiled[F: Callable[..., Any]](function: F) -> F:
     """`torch.compiler.assume_constant_result`: it is run, not traced. It may return only text."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function

@@ -9,6 +9,7 @@ from datasets.formatting import format_table, get_formatter
 
 from .._backend import Backend, Dtypes, LeafOptions, Ragged, Reader, ReadRequest, Summary
 from .._errors import Fault
+from .._private import private
 from . import arrow
 from .registry import backend_named
 
@@ -24,13 +25,13 @@ class View(NamedTuple):
     formatter: Any
     keys: tuple[str, ...] = ()  # the column, and then the fields within it
 
-    def select(self, index: Any) -> "View":
+    def select(self, index: Any) -> View:
         rows = index
         if self.indices is not None:
             rows = np.asarray(arrow.BACKEND.take(self.indices[0], index, 0)).astype(np.int64)
         return self._replace(table=arrow.BACKEND.take(self.table, rows, 0), indices=None)
 
-    def column(self, name: str) -> "View":
+    def column(self, name: str) -> View:
         if self.keys or self.format["type"] == "custom":  # a transform may need every column
             return self._replace(keys=(*self.keys, name))
         return self._replace(table=self.table.select([name]), keys=(name,))
@@ -74,7 +75,8 @@ def _view(leaf: Any) -> View:
     if not isinstance(leaf, datasets.Dataset):
         return _view(leaf.source).column(leaf.column_name)
     # The public way to apply a shuffle or a selection slices the table for each row.
-    indices = None if leaf._indices is None else leaf._indices.table
+    mapping = private(leaf, "_indices", "datasets")
+    indices = None if mapping is None else mapping.table
     kind, table = leaf.format["type"], leaf.data.table
     formatter = get_formatter(kind, features=leaf.features, **leaf.format["format_kwargs"])
     if not leaf.format["output_all_columns"]:

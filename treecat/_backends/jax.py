@@ -1,14 +1,15 @@
 """JAX arrays and tracers. JAX compiles for each new list of shapes, so the aim is few of them."""
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import partial
-from itertools import chain, islice
+from itertools import batched, chain, islice
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import NamedSharding, PartitionSpec, is_single_device_sharding
 
 from .._array import PLAIN_LAYOUT, ArrayBackend, ArrayReader, Host, Layout, along, require_numbers
 from .._backend import (
@@ -23,6 +24,7 @@ from .._backend import (
 )
 from .._errors import Fault
 from .numpy import NUMPY, as_bits
+from .python import Refused
 
 _GROUP = 32  # arrays going into or out of one compiled call; compiling grows faster than that
 _FEW = 4  # up to this many, a warm native join beats the trip through NumPy
@@ -38,8 +40,7 @@ def _is_host_data(array: Any) -> bool:
     """Whether NumPy can view the array for free, and nothing is lost on the way back."""
     if _is_tracer(array) or not isinstance(array.dtype, np.dtype):
         return False
-    sharding = array.sharding
-    return type(sharding) is SingleDeviceSharding and array.device.platform == "cpu"
+    return is_single_device_sharding(array.sharding) and array.device.platform == "cpu"
 
 
 def _device_name(device: Any) -> str:
@@ -48,7 +49,22 @@ def _device_name(device: Any) -> str:
 
 
 def _is_sharded(array: Any) -> bool:
+    if not _is_tracer(array) and is_single_device_sharding(array.sharding):
+        return False  # without asking for its type, which takes longer
     return any(jax.typeof(array).sharding.spec)
+
+
+def _sharded_alike(pieces: Sequence[Any]) -> Sequence[Any]:
+    """On an explicit mesh, JAX joins only arrays of one sharding. Padding has none, for one."""
+    like = next(filter(_is_sharded, pieces), None)
+    if like is None or len({jax.typeof(piece).sharding for piece in pieces}) == 1:
+        return pieces
+    mesh = jax.typeof(like).sharding.mesh if _is_tracer(like) else like.sharding.mesh
+    spec = []
+    for axis, names in enumerate(jax.typeof(like).sharding.spec):
+        parts = math.prod(mesh.shape[name] for name in jax.tree.leaves(names))
+        spec.append(None if any(piece.shape[axis] % parts for piece in pieces) else names)
+    return jax.reshard(list(pieces), NamedSharding(mesh, PartitionSpec(*spec)))  # type: ignore[no-any-return]
 
 
 def _gather(array: Any, rows: Any, axis: int, mode: str = "promise_in_bounds") -> Any:
@@ -103,14 +119,14 @@ class Jax(ArrayBackend):
         axis = options.axis
         if self._is_faster_on_host(pieces) and all(map(_is_host_data, pieces)):
             return self._beside(NUMPY.concat(list(map(np.asarray, pieces)), options, {}), pieces)
+        pieces = _sharded_alike(pieces)
         if options.stack:
-            starts = range(0, len(pieces), _GROUP)
-            pieces = [_stack(pieces[at : at + _GROUP], axis) for at in starts]
+            pieces = [_stack(group, axis) for group in batched(pieces, _GROUP, strict=False)]
         elif len(pieces) == 1:
             pieces = [self.copy(pieces[0])]
         while len(pieces) > 1:
-            starts = range(0, len(pieces), _GROUP)
-            pieces = [jax.lax.concatenate(pieces[at : at + _GROUP], axis) for at in starts]
+            groups = batched(pieces, _GROUP, strict=False)
+            pieces = [jax.lax.concatenate(group, axis) for group in groups]
         (joined,) = pieces
         # Through NumPy a weak type is lost, so it is on every path.
         is_weak = jax.typeof(joined).weak_type
@@ -134,13 +150,13 @@ class Jax(ArrayBackend):
             platform, _, number = str(device).partition(":")
             try:
                 device = jax.local_devices(backend=platform)[int(number or 0)]
-            except (RuntimeError, IndexError):
+            except RuntimeError, IndexError:
                 problem = f"is a JAX array, and JAX has no device {device}"
                 raise Fault(problem, "Pass one of jax.devices().") from None
         try:
             return jax.device_put(leaf, device)
         except ValueError as error:
-            remedy = "Make the rows divide evenly, with drop_last=True or pad_last=True."
+            remedy = "Make the rows divide evenly: drop_last=True, or map_batches' pad_last=True."
             raise Fault(
                 f"has shape {leaf.shape}, which the sharding does not fit", remedy
             ) from error
@@ -248,4 +264,12 @@ class _JaxReader(ArrayReader):
         return _take_each(self.leaf, rows.reshape(self._group, -1), self.axis)[:count]  # type: ignore[no-any-return]
 
 
+class _Sparse(Refused):
+    has_devices = is_stored_as_container = True
+
+    def to_device(self, leaf: Any, device: Any) -> Any:
+        return jax.tree.map(partial(BACKEND.to_device, device=device), leaf)
+
+
 BACKEND = Jax("jax")
+SPARSE = _Sparse("jax", "Call todense() on it first, or pass whole=[<path>].")

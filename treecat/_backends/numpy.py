@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from itertools import accumulate
 from operator import countOf
 from typing import Any
@@ -94,7 +95,8 @@ class NumPy(ArrayBackend):
         native = {dtype if dtype.isnative else dtype.newbyteorder("=") for dtype in found}
         kinds = {dtype.kind for dtype in native}
         if len(native) == 1 or kinds <= {"U", "T"} or kinds == {"S"}:
-            return np.result_type(*native)
+            with suppress(TypeError):  # StringDTypes with different missing values
+                return np.result_type(*native)
         return super().common_dtype(native, like)
 
     def concat(self, pieces: Sequence[Any], options: LeafOptions, dtypes: Dtypes) -> Any:
@@ -160,7 +162,7 @@ class NumPy(ArrayBackend):
             return self._try_stack(pieces, axis)
         try:
             return np.ascontiguousarray(np.concatenate(pieces, axis, casting="no"))
-        except (IndexError, TypeError, ValueError):
+        except IndexError, TypeError, ValueError:
             return None
 
     def _try_stack(self, pieces: Sequence[Any], axis: int) -> Any:
@@ -205,7 +207,7 @@ class NumPy(ArrayBackend):
             import ml_dtypes
 
             return np.dtype(getattr(ml_dtypes, name))
-        except (ImportError, AttributeError):
+        except ImportError, AttributeError:
             return None
 
     def astype(self, array: Any, dtype: Any) -> Any:

@@ -27,7 +27,6 @@ from .registry import backend_named
 _CLASSES = (pd.DataFrame, pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
 _LABELLED = (pd.DataFrame, pd.Series)
 _OBJECT = np.dtype(object)
-_WARNS_OF_VIEWS = pd.__version__ < "3"  # with SettingWithCopyWarning
 
 
 class _Categories(NamedTuple):
@@ -220,10 +219,7 @@ class _PandasReader(Reader):
     def batches(self, edges: range) -> Iterable[Any]:
         block, first = self.read(edges[0], edges[-1]), edges[0]
         rows = getattr(block, "iloc", block)
-        batches = (rows[start - first : stop - first] for start, stop in pairwise(edges))
-        if _WARNS_OF_VIEWS and isinstance(block, _LABELLED):
-            return (batch.copy(deep=False) for batch in batches)
-        return batches
+        return (rows[start - first : stop - first] for start, stop in pairwise(edges))
 
 
 BACKEND = Pandas()

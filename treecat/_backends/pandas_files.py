@@ -43,7 +43,7 @@ def encode(leaf: Any) -> Any:
         table = pyarrow.Table.from_pandas(frame, preserve_index=False, nthreads=1)
         if table.slice(0, 1).to_pandas().dtypes.tolist() != frame.dtypes.tolist():
             return NotImplemented
-    except (TypeError, ValueError, NotImplementedError):
+    except TypeError, ValueError, NotImplementedError:
         return NotImplemented
     attrs = dict(getattr(leaf, "attrs", {}))
     return parts | {"file": arrow.write_file(table), "loose": loose, "attrs": attrs}

@@ -26,6 +26,18 @@ def _name(dtype: Any) -> str:
     return "bool" if dtype == pl.Boolean else str(dtype).lower()
 
 
+def _cast(column: Any, dtype: Any) -> Any:
+    if column.dtype.is_float() and not dtype.is_float():  # it is blank, and NaN would become text
+        return pl.Series(column.name, dtype=dtype).clear(len(column))
+    return column.cast(dtype)
+
+
+def _with_dtypes(frame: Any, dtypes: Dtypes) -> Any:
+    if frame.columns == list(dtypes) and frame.dtypes == list(dtypes.values()):
+        return frame
+    return pl.DataFrame([_cast(frame[name], dtype) for name, dtype in dtypes.items()])
+
+
 class Polars(Backend):
     library = "polars"
 
@@ -47,18 +59,23 @@ class Polars(Backend):
         typed = [dtype for dtype in found if dtype != pl.Null]
         if len(typed) == 1:
             return typed[0]
+        if pl.Int128 in typed or pl.UInt128 in typed:  # which NumPy lacks
+            if all(dtype.is_unsigned_integer() or dtype == pl.Boolean for dtype in typed):
+                return pl.UInt128()
+            are_whole = all(dtype.is_integer() or dtype == pl.Boolean for dtype in typed)
+            return pl.Int128() if are_whole and pl.UInt128 not in typed else None
         name = common_name(list(map(_name, typed)), exact_integers=exact_integers)
         return name and pl.Series(np.empty(0, name)).dtype
 
+    def column_numbers(self, leaf: Any, name: Hashable) -> Any:
+        column = leaf if name is None else leaf[name]
+        return column.to_numpy() if is_numeric(_name(column.dtype)) else None
+
     def concat(self, pieces: Sequence[Any], options: LeafOptions, dtypes: Dtypes) -> Any:
         if isinstance(pieces[0], pl.Series):
-            pieces = [piece.cast(dtypes[None]) for piece in pieces]
+            pieces = [_cast(piece, dtypes[None]) for piece in pieces]
         else:
-            names, types = list(dtypes), list(dtypes.values())
-            pieces = [
-                p if p.columns == names and p.dtypes == types else p[names].cast(dict(dtypes))
-                for p in pieces
-            ]
+            pieces = [_with_dtypes(piece, dtypes) for piece in pieces]
         return self.copy(pieces[0]) if len(pieces) == 1 else pl.concat(pieces, rechunk=True)
 
     def encode(self, leaf: Any) -> Any:

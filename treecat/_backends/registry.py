@@ -24,6 +24,7 @@ _LIBRARIES = (
     ("torch.nn.utils.rnn", ("PackedSequence",), "packed"),
     ("jax", ("Array",), "jax"),
     ("jax.core", ("Tracer",), "jax"),
+    ("jax.experimental.sparse", ("JAXSparse",), "jax.SPARSE"),
     ("pandas", ("DataFrame", "Series", "Index"), "pandas"),
     ("pandas.api.extensions", ("ExtensionArray",), "pandas"),
     ("polars", ("DataFrame", "Series"), "polars"),
@@ -36,7 +37,6 @@ _LIBRARIES = (
     ("h5py", ("Dataset",), "chunked.H5PY"),
     ("zarr", ("Array",), "chunked.ZARR"),
     ("datasets.arrow_dataset", ("Dataset", "Column"), "datasets"),
-    ("transformers.cache_utils", ("Cache",), "transformers.CACHE"),
     (f"{__package__}.datasets", ("View",), "datasets"),
     (f"{__package__}.transformers", ("Encodings",), "transformers"),
 )
@@ -83,6 +83,11 @@ def derives_from(cls: type, module: str, names: tuple[str, ...]) -> bool:
     return loaded is not None and any(issubclass(cls, getattr(loaded, n, ())) for n in names)
 
 
+def base_names(cls: type, package: str) -> set[str]:
+    """The package's classes among the bases. Asking a lazy package for one could import torch."""
+    return {base.__name__ for base in cls.__mro__ if base.__module__.partition(".")[0] == package}
+
+
 def backend_for(cls: type) -> Backend | None:
     """None for a container, and for an object that is a scalar only if no rule opens it."""
     return getattr(_backends, _backend_name(cls))  # type: ignore[no-any-return]
@@ -111,11 +116,22 @@ def _recognise(cls: type) -> str:
     for module, names, name in _LIBRARIES:
         if derives_from(cls, module, names):
             return _load(name)
-    if getattr(cls, "_is_tensorclass", False):
-        return _load("tensordict")
+    # is_tensorclass keeps each class that it is asked about alive.
+    if hasattr(cls, "to_tensordict") and "tensordict" in sys.modules:
+        if sys.modules["tensordict"].is_tensorclass(cls):
+            return _load("tensordict")
+    if _is_cache(cls):
+        return _load("transformers.CACHE")
     if hasattr(cls, "__array_namespace__") or derives_from(cls, "cupy", ("ndarray",)):
         return _generic(cls.__module__.partition(".")[0])
     return "none"
+
+
+def _is_cache(cls: type) -> bool:
+    """One of transformers' caches, or a layer of one. They have no common base."""
+    names = base_names(cls, "transformers")
+    is_named_so = any(name.endswith(("Cache", "CacheLayerMixin")) for name in names)
+    return is_named_so and not derives_from(cls, "torch.nn", ("Module",))
 
 
 def _load(name: str) -> str:

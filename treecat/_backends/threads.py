@@ -18,7 +18,7 @@ def _thread_count() -> int:
     """As many threads as the user allows torch or OpenMP, and the process has CPUs for."""
     allowed = os.environ.get("OMP_NUM_THREADS", "")
     limits = [_MOST_THREADS, int(allowed) if allowed.isdigit() else _MOST_THREADS]
-    limits.append(len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1)
+    limits.append(os.process_cpu_count() or 1)
     if "torch" in sys.modules:
         limits.append(sys.modules["torch"].get_num_threads())
     return max(min(limits), 1)

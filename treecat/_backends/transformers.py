@@ -99,21 +99,28 @@ class _CacheBackend(Scalar):
     library = "transformers"
 
     def to_device(self, leaf: Any, device: Any) -> Any:
+        """Of a cache, or of any part of one."""
         cls = type(leaf)
-        if cls in (list, tuple):
-            return cls(self.to_device(value, device) for value in leaf)
         backend = backend_for(cls)
         if backend is not None and backend is not self:
             return backend.to_device(leaf, device)
         if isinstance(leaf, sys.modules["torch"].device):
             return cls(device)
-        if not any("cache" in base.__module__ for base in cls.__mro__) or not hasattr(
-            leaf, "__dict__"
-        ):
+        if cls is list:
+            return [self.to_device(value, device) for value in leaf]
+        if cls is tuple or hasattr(cls, "_fields"):
+            return tuple.__new__(cls, self.to_device(list(leaf), device))
+        if backend is None and not isinstance(leaf, dict):
             return leaf
-        moved = copy.copy(leaf)  # the cache, or one of its layers
-        vars(moved).update({name: self.to_device(v, device) for name, v in vars(leaf).items()})
+        moved = copy.copy(leaf)
+        if isinstance(leaf, dict):  # as a linear-attention layer keeps its states
+            moved.update(self._moved_entries(leaf, device))
+        else:
+            vars(moved).update(self._moved_entries(vars(leaf), device))
         return moved
+
+    def _moved_entries(self, entries: dict[Any, Any], device: Any) -> dict[Any, Any]:
+        return {key: self.to_device(value, device) for key, value in entries.items()}
 
 
 BACKEND = _EncodingsBackend()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,8 +17,6 @@ from .measure import Data
 from .pad import longest_entries
 from .resume import Pass, ResumeState
 from .schedule import Schedule
-
-T = TypeVar("T")
 
 
 class _Iterator(Iterator[Any]):
@@ -78,7 +76,7 @@ class _TrainerHook:
         self._cutter, self._state, self._inner = cutter, state, inner
 
     @property
-    def sampler(self) -> "_TrainerHook":
+    def sampler(self) -> _TrainerHook:
         return self
 
     def set_epoch(self, number: int) -> None:
@@ -87,7 +85,7 @@ class _TrainerHook:
             self._inner.set_epoch(number)
 
 
-class Batches(Generic[T]):
+class Batches[T]:
     """What `iter_batches` returns. Each `for` loop over it is a new pass, and `len()` counts one.
 
     Attributes:
@@ -173,7 +171,7 @@ class Batches(Generic[T]):
         self._begun = None
 
 
-def iter_batches(
+def iter_batches[T](
     tree: T,
     batch_size: int | None = None,
     *,

@@ -33,12 +33,12 @@ class Epoch(NamedTuple):
         )
         return np.minimum(found, self.stop)
 
-    def part(self, first: int, last: int) -> "Epoch":
+    def part(self, first: int, last: int) -> Epoch:
         """The batches from number `first` up to `last`."""
         edges = self.edges[first : last + 1]
         return Epoch(self.order, edges, min(edges[-1], self.stop))
 
-    def select(self, numbers: Sequence[int] | RowNumbers) -> "Epoch":
+    def select(self, numbers: Sequence[int] | RowNumbers) -> Epoch:
         """Any of the batches, in a new order."""
         numbers = np.asarray(numbers, np.int64)
         if len(numbers) and (np.diff(numbers) == 1).all():
@@ -48,14 +48,14 @@ class Epoch(NamedTuple):
         positions = np.arange(sizes.sum()) + np.repeat(starts - np.cumsum(sizes) + sizes, sizes)
         return of_sizes(positions if self.order is None else self.order[positions], sizes)
 
-    def rebased(self) -> "Epoch":
+    def rebased(self) -> Epoch:
         """The same batches, of data that holds just these rows, in this order."""
         edges, start = self.edges, self.edges[0]
         if isinstance(edges, range):
             return Epoch(None, range(0, edges.stop - start, edges.step), self.stop - start)
         return Epoch(None, [edge - start for edge in edges], self.stop - start)
 
-    def after(self, position: int) -> "Epoch":
+    def after(self, position: int) -> Epoch:
         position = min(position, self.stop)
         later = [edge for edge in self.edge_array().tolist() if edge > position]
         return Epoch(self.order, [position, *later], self.stop)

@@ -7,7 +7,7 @@ from queue import SimpleQueue
 from typing import Any
 
 
-def prefetched(items: Iterator[Any], depth: int) -> Generator[Any, None, None]:
+def prefetched(items: Iterator[Any], depth: int) -> Generator[Any]:
     """The same items and the same exception. The thread ends when the generator does."""
     permits: SimpleQueue[None] = SimpleQueue()
     ready: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
-from typing import Any, TypeVar
+from typing import Any
 
 from .._backend import ReadRequest
 from .._backends.python import WHOLE
@@ -17,10 +17,8 @@ from .epoch import fixed
 from .loop import BLOCK_BYTES, leaf_batches
 from .measure import common_length
 
-T = TypeVar("T")
 
-
-def rebatch(
+def rebatch[T](
     items: Iterable[T],
     batch_size: int,
     *,

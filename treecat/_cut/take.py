@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import repeat
-from typing import Any, TypeVar
+from typing import Any
 
 from .._array import ArrayBackend
 from .._backend import Backend, LeafOptions
@@ -14,8 +14,6 @@ from .._tree.leaves import copy_leaf, copy_values
 from .._tree.options import Dim, Lists, Paths, options_for
 from .index import as_array, require_in_range, row_numbers
 from .measure import Data, measure
-
-T = TypeVar("T")
 
 _ALL = slice(None)
 
@@ -40,7 +38,7 @@ def num_rows(tree: Any, dim: Dim = 0, *, lists: Lists = None, whole: Paths = Non
         raise fault.explain("count the rows of", "tree") from None
 
 
-def take(tree: T, index: Any, dim: Dim = 0, *, lists: Lists = None, whole: Paths = None) -> T:
+def take[T](tree: T, index: Any, dim: Dim = 0, *, lists: Lists = None, whole: Paths = None) -> T:
     """The same rows of every leaf. Leaves without rows are passed on.
 
     Args:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import nullcontext
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import Any, TypedDict, Unpack, overload
 
 from .._backends.compiling import is_compiling
 from .._backends.registry import collating_backend
@@ -13,8 +13,7 @@ from .._tree.options import DEFAULTS, Dim, Lists, Paths, Sides, options_for
 from .joiner import Joiner, join_items
 from .plan import JoinPlan, no_items, require_many
 
-T = TypeVar("T")
-Scalar = TypeVar("Scalar", bound=complex | str | bytes)
+type Scalar = complex | str | bytes
 
 _DEFAULT_PLAN = JoinPlan(DEFAULTS)
 
@@ -30,9 +29,9 @@ class CatOptions(TypedDict, total=False):
 
 
 @overload
-def cat(items: Iterable[Scalar], dim: Dim = 0, **options: Unpack[CatOptions]) -> list[Scalar]: ...
+def cat[S: Scalar](items: Iterable[S], dim: Dim = 0, **options: Unpack[CatOptions]) -> list[S]: ...
 @overload
-def cat(items: Iterable[T], dim: Dim = 0, **options: Unpack[CatOptions]) -> T: ...
+def cat[T](items: Iterable[T], dim: Dim = 0, **options: Unpack[CatOptions]) -> T: ...
 def cat(
     items: Iterable[Any],
     dim: Dim = 0,

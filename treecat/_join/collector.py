@@ -3,7 +3,7 @@
 import os
 import threading
 from functools import partial
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, overload
 
 from .._errors import Fault, summary_of_paths
 from .._storage.directory import Directory, Where
@@ -12,10 +12,8 @@ from .cat import Scalar
 from .joiner import Joiner
 from .plan import JoinPlan, no_items
 
-T = TypeVar("T")
 
-
-class Collector(Generic[T]):
+class Collector[T]:
     """`cat` for loops and hooks that push batches. It takes `cat`'s options.
 
     `len()` is the number of items added. Several threads may share one collector.
@@ -79,7 +77,7 @@ class Collector(Generic[T]):
                 self._is_busy = False
 
     @overload
-    def result(self: "Collector[Scalar]") -> list[Scalar]: ...
+    def result[S: Scalar](self: Collector[S]) -> list[S]: ...
     @overload
     def result(self) -> T: ...
     def result(self) -> Any:
@@ -114,7 +112,7 @@ class Collector(Generic[T]):
         holding = f" with {summary_of_paths(joiner.schema.paths())}" if joiner.count else ""
         return f"<treecat.Collector of {joiner.count} item{'s' * (joiner.count != 1)}{holding}>"
 
-    def __deepcopy__(self, memo: Any = None) -> "Collector[T]":
+    def __deepcopy__(self, memo: Any = None) -> Collector[T]:
         # Frameworks copy a model, and the collector that it holds.
         with self._lock:
             twin: Collector[T] = self._anew()

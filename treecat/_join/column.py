@@ -147,7 +147,7 @@ class DtypeSet(NamedTuple):
         common_dtype: Callable[[Collection[Any]], Any],
         name: Callable[[Any], str],
         where: str = "",
-    ) -> "DtypeSet":
+    ) -> DtypeSet:
         # By the whole set: pair by pair, the answer would depend on the order of the items.
         seen = self.seen | {dtype: index}
         common = common_dtype(list(seen))

@@ -230,7 +230,7 @@ class Joiner:
         """The state after the last item, for `at` and `rewind`."""
         return self.__dict__.copy(), [column.mark() for column in self.columns]
 
-    def at(self, mark: Any) -> "Joiner":
+    def at(self, mark: Any) -> Joiner:
         """A joiner that is as this one was, to take a result from."""
         joiner = object.__new__(Joiner)
         joiner.__dict__.update(mark[0])
@@ -242,7 +242,7 @@ class Joiner:
         for column, own in zip(self.columns, mark[1]):
             column.rewind(own)
 
-    def branch(self, mark: Any) -> "Joiner":
+    def branch(self, mark: Any) -> Joiner:
         """As `at`, for a joiner that goes on by itself."""
         joiner, directory = self.at(mark), self.plan.directory
         joiner.plan = replace(self.plan, directory=directory and directory.branch())

@@ -35,10 +35,10 @@ class Run(NamedTuple):
     def stop(self) -> int:
         return self.start + self.shape[0] * self.row_bytes
 
-    def with_rows(self, rows: int) -> "Run":
+    def with_rows(self, rows: int) -> Run:
         return self._replace(shape=(rows, *self.shape[1:]))
 
-    def is_continued_by(self, other: "Run") -> bool:
+    def is_continued_by(self, other: Run) -> bool:
         is_alike = self.shape[1:] == other.shape[1:] and self.dtype == other.dtype
         is_next = self.buffer is other.buffer and self.stop == other.start
         return is_next and is_alike and self.layout[:2] == other.layout[:2]

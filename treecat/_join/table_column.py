@@ -1,5 +1,6 @@
 """The column of leaves that their own library joins. The checks go by their traits."""
 
+import re
 from collections.abc import Collection, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -98,11 +99,12 @@ class TableColumn(Column):
     def _with_values(
         self, state: _ByValue, piece: Any, name: Hashable, dtype: Any, index: int, where: str
     ) -> _ByValue:
-        values = np.asarray(piece if name is None else piece[name])
-        if values.dtype.kind == "f" and np.isnan(values).all():
+        values = self.backend.column_numbers(piece, name)
+        kind = "" if values is None else values.dtype.kind
+        if kind == "f" and np.isnan(values).all():
             return state._replace(blank=state.blank | {dtype})
-        if _is_whole(dtype) and values.dtype.kind in "iuf":
-            limit = EXACT_IN_FLOAT64 - (values.dtype.kind == "f")  # floats may have been rounded
+        if _is_whole(dtype) and kind in ("i", "u", "f"):
+            limit = EXACT_IN_FLOAT64 - (kind == "f")  # floats may have been rounded
             are_exact = -limit <= np.nanmin(values).item() and np.nanmax(values).item() <= limit
             state = state._replace(are_exact=state.are_exact and are_exact)
         common = partial(self._common, exact_integers=state.are_exact)
@@ -125,4 +127,4 @@ def _shown(dtype: Any) -> str:
 
 
 def _is_whole(dtype: Any) -> bool:
-    return str(dtype).lower().startswith(("int8", "int16", "int32", "int64", "uint", "bool"))
+    return re.match(r"u?int\d|bool", str(dtype), re.IGNORECASE) is not None

@@ -1,16 +1,13 @@
 """`map_batches`."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, Unpack, overload
+from typing import Any, Unpack, overload
 
 from .._cut.batches import Batches
 from .._join.cat import CatOptions, Scalar
 from .._storage.directory import Where
 from .._tree.options import Dim, Lists, Paths, Sides, options_for
 from .job import Job
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 class _MapOptions(CatOptions, total=False):
@@ -21,20 +18,20 @@ class _MapOptions(CatOptions, total=False):
 
 
 @overload
-def map_batches(
-    fn: Callable[[T], Scalar],
+def map_batches[T, S: Scalar](
+    fn: Callable[[T], S],
     tree: T | Batches[T],
     batch_size: int | None = None,
     **options: Unpack[_MapOptions],
-) -> list[Scalar]: ...
+) -> list[S]: ...
 @overload
-def map_batches(
+def map_batches[T, R](
     fn: Callable[[T], R],
     tree: T | Batches[T],
     batch_size: int | None = None,
     **options: Unpack[_MapOptions],
 ) -> R: ...
-def map_batches(
+def map_batches[T](
     fn: Callable[[T], Any],
     tree: T | Batches[T],
     batch_size: int | None = None,

@@ -110,7 +110,7 @@ class Job:
     def run(
         self,
         numbers: Sequence[int] | None = None,
-        stored: "StoredBatches | None" = None,
+        stored: StoredBatches | None = None,
         progress: bool = False,
         after_batch: Callable[[], object] | None = None,
     ) -> Joiner:
@@ -166,7 +166,7 @@ class Job:
         number: int,
         size: int,
         batches: Iterator[Any],
-        stored: "StoredBatches | None",
+        stored: StoredBatches | None,
     ) -> None:
         try:
             batch = next(batches)

@@ -10,7 +10,7 @@ from typing import IO, Any, Protocol
 import numpy as np
 import numpy.typing as npt
 
-from .._memory import map_privately
+from .._memory import map_bytes
 
 Bytes = npt.NDArray[np.uint8]
 
@@ -98,7 +98,7 @@ class ScratchFile:
 
     def read(self, start: int, stop: int) -> Bytes:
         margin = start % mmap.ALLOCATIONGRANULARITY
-        memory = map_privately(self._file, stop - start + margin, start - margin)
+        memory = map_bytes(self._file, stop - start + margin, "c", start - margin)
         return np.frombuffer(memory, np.uint8)[margin:]
 
 

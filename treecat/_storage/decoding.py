@@ -15,7 +15,7 @@ from .._array import Layout
 from .._backend import Encoded, Shape
 from .._backends.registry import backend_for, backend_named
 from .._errors import Attribute, Fault, brief
-from .._tree.rules import NODES, is_container, rule_for
+from .._tree.rules import NODES, rules_for
 from .buffer import Bytes
 from .encoding import FACTORIES, FROM_TEXT, JSON_SCALARS, class_name
 
@@ -109,7 +109,7 @@ class Decoder:
 
     def _decode_container(self, parts: Any) -> Any:
         cls = self._find_class(parts["class"])
-        if not is_container(cls) or rule_for(cls) != parts["rule"]:
+        if parts["rule"] not in rules_for(cls):  # the best one depends on what is registered
             raise _wrong_class(parts["class"], "container of the kind that was stored")
         node: Any = NODES[parts["rule"]].restored(cls, self._decode_dict(parts["state"]))
         names = [*map(Attribute, getattr(node, "names", ())), *getattr(node, "entries", ())]

@@ -1,9 +1,8 @@
 """The files of one result. They get their names only once all are complete and on the disk."""
 
-import errno
 import os
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,6 @@ Where = str | os.PathLike[str] | None
 
 MANIFEST = "treecat.json"
 UNFINISHED = ".unfinished"  # the folder of a job that can be resumed
-_SPARE_DESCRIPTORS = 8
 
 
 def taken(path: Path) -> FileExistsError:
@@ -44,22 +42,12 @@ class Directory:
         self._ours: dict[str, list[os.stat_result]] = {}
 
     def prepare(self, array_names: list[str]) -> None:
-        """Fails at the first item where the result could not be written, or not be mapped."""
+        """Fails at the first item where the result could not be written."""
         self.path.mkdir(parents=True, exist_ok=True)
         if (self.path / UNFINISHED).exists() and not self.keeps_journal:
             raise FileExistsError(f"{self.path} holds an unfinished job. Use another directory.")
         for name in [*array_names, MANIFEST]:
             self._require_free(name)
-        try:
-            with ExitStack() as files:
-                for _ in range(len(array_names) + _SPARE_DESCRIPTORS):
-                    files.enter_context(open(os.devnull, "rb", buffering=0))
-        except OSError as error:
-            raise OSError(
-                errno.EMFILE,
-                f"The result has {len(array_names)} arrays. Each needs an open file to be mapped, "
-                "which is more than the limit allows. Raise it with ulimit -n, or stack the arrays",
-            ) from error
         self._is_prepared = True
 
     def _require_free(self, name: str) -> None:
@@ -96,7 +84,7 @@ class Directory:
             with suppress(OSError):  # it must not hide the error that led here
                 self._drafts.pop().unlink()
 
-    def branch(self) -> "Directory":
+    def branch(self) -> Directory:
         """For a copy of the writer. Once there are items, the names here are the original's."""
         folder = f"copy-{os.urandom(4).hex()}" if self._is_prepared else ""
         return Directory(self.path / folder, self._is_reused)

@@ -117,9 +117,10 @@ class Encoder:
             return {"file": [value.suffix, self.put(value.data, value.suffix, stem)]}
         backend, rule = backend_for(cls), rule_for(cls)
         with suppress(Fault):  # such as for a tensor with a gradient
-            if backend is None and rule:
+            if rule and (backend is None or backend.is_stored_as_container):
                 node, children = open_container(value, rule, "map")
-                return self._node(node, [*map(self.encode, children)])
+                if getattr(node, "static", None) is not value:  # as with JAX's register_static
+                    return self._node(node, [*map(self.encode, children)])
             if backend is not None and backend.has_rows:
                 if (encoded := self._leaf(backend, value, stem)) is not None:
                     return encoded

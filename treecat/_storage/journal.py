@@ -50,7 +50,7 @@ class Journal(Directory, Encoder, Decoder):
         self._log: Any = None
         self._is_locked = False
 
-    def __enter__(self) -> "Journal":
+    def __enter__(self) -> Journal:
         return self
 
     def __exit__(self, *error: object) -> None:

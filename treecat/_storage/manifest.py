@@ -12,7 +12,7 @@ import numpy as np
 
 from .._backend import Shape
 from .._errors import Fault
-from .._memory import map_privately
+from .._memory import MapMode, map_bytes
 from .buffer import ByteBuffer, Bytes, NamedFile, as_bytes
 from .decoding import DAMAGE, Decoder
 from .directory import MANIFEST, UNFINISHED, Directory
@@ -100,7 +100,7 @@ class _ResultReader(Decoder):
         name, start, size = place["file"], place["start"], place["size"]
         if name not in self._mapped and size:
             with open(inside(self._path, name), "rb") as file:
-                self._mapped[name] = np.frombuffer(map_privately(file, 0), np.uint8)
+                self._mapped[name] = np.frombuffer(map_bytes(file, 0, "c"), np.uint8)
         data = self._mapped[name][start : start + size] if size else np.empty(0, np.uint8)
         if len(data) != size:
             raise ValueError(f"{name} is too short")
@@ -109,7 +109,7 @@ class _ResultReader(Decoder):
     def get_array(self, place: Any, dtype: np.dtype[Any], shape: Shape, writable: bool) -> Any:
         if "start" in place:
             return super().get_array(place, dtype, shape, writable)
-        mode = "c" if writable or self._writable else "r"
+        mode: MapMode = "c" if writable or self._writable else "r"
         return map_file(inside(self._path, place["file"]), dtype, shape, mode)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._backend import Shape
 from .._errors import Fault, Path
-from .._memory import map_privately
+from .._memory import MapMode, map_bytes
 from .buffer import write_all
 
 HEADER_BYTES = 4096  # room for any shape, and the data starts on a page
@@ -48,7 +48,7 @@ def filled_file(path: FilePath, shape: Shape, fill: Any) -> tuple[Any, Callable[
         # Ordinary writes claim the space: a full disk under a mapping would kill the process.
         for start in range(0, nbytes, len(chunk)):
             write_all(file, HEADER_BYTES + start, chunk[: nbytes - start])
-        memory = mmap.mmap(file.fileno(), HEADER_BYTES + nbytes)
+        memory = map_bytes(file, HEADER_BYTES + nbytes, "r+")
 
     def unload() -> None:
         if hasattr(mmap, "MADV_DONTNEED"):
@@ -57,9 +57,9 @@ def filled_file(path: FilePath, shape: Shape, fill: Any) -> tuple[Any, Callable[
     return np.frombuffer(memory, np.uint8)[HEADER_BYTES:].view(fill.dtype).reshape(shape), unload
 
 
-def map_file(path: FilePath, dtype: np.dtype[Any], shape: Shape, mode: Any) -> Any:
-    """The array in a file of ours, which must have this dtype and shape. `mode` is np.memmap's."""
-    with open(path, "rb") as file:
+def map_file(path: FilePath, dtype: np.dtype[Any], shape: Shape, mode: MapMode) -> Any:
+    """The array in a file of ours, which must have this dtype and shape."""
+    with open(path, "r+b" if mode == "r+" else "rb") as file:
         np.lib.format.read_magic(file)
         found = np.lib.format.read_array_header_1_0(file)
         size = HEADER_BYTES + int(np.prod(shape)) * dtype.itemsize
@@ -71,6 +71,11 @@ def map_file(path: FilePath, dtype: np.dtype[Any], shape: Shape, mode: Any) -> A
             raise ValueError(f"{path.name} does not hold the array that was written to it")
         if size == HEADER_BYTES:
             return np.empty(shape, dtype)
-        if mode == "c":
-            return np.ndarray(shape, dtype, map_privately(file, size), HEADER_BYTES)
-    return np.memmap(path, dtype, mode, HEADER_BYTES, shape)
+        margin = HEADER_BYTES % mmap.ALLOCATIONGRANULARITY
+        memory = map_bytes(file, size - HEADER_BYTES + margin, mode, HEADER_BYTES - margin)
+    if mode == "c":
+        return np.ndarray(shape, dtype, memory, margin)
+    # np.memmap's own constructor would keep the file open.
+    array: Any = np.ndarray.__new__(np.memmap, shape, dtype, memory, margin)
+    array.filename, array.offset, array.mode = path.resolve(), HEADER_BYTES, mode
+    return array

@@ -169,7 +169,7 @@ class EmptyLists(NamedTuple):
     unclear: dict[int, tuple[int, Any]]  # how often, and the fault to raise
 
     @classmethod
-    def of(cls, lookahead: Lookahead, options: Options) -> "EmptyLists":
+    def of(cls, lookahead: Lookahead, options: Options) -> EmptyLists:
         empty = [
             entry for entry in lookahead.schema.unread if lookahead.leaves[entry.position] == []
         ]
@@ -177,7 +177,7 @@ class EmptyLists(NamedTuple):
 
     def after(
         self, schema: Schema, leaves: Sequence[Any], index: int, rows: int | None
-    ) -> "EmptyLists":
+    ) -> EmptyLists:
         filled = [at for at in self.paths if is_rows(leaves[at]) and len(leaves[at])]
         if not filled:
             return self

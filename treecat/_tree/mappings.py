@@ -1,5 +1,7 @@
 """Mappings other than the plain dicts, Hugging Face's ModelOutput and BatchEncoding included."""
 
+import builtins
+import sys
 from collections import OrderedDict, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,6 +11,11 @@ from .._backends.transformers import Encodings, sequence_count
 from .._errors import Attribute, Fault, other_keys
 from .node import Node, Purpose, require_same_static
 from .records import instance_attributes
+
+FROZEN_DICTS: tuple[type, ...] = ()
+if sys.version_info >= (3, 15):
+    FROZEN_DICTS = (builtins.frozendict,)
+_DICTS = (dict, *FROZEN_DICTS)
 
 
 def _has_rows(value: Any) -> bool:
@@ -32,7 +39,6 @@ class AnyMapping(Node):
     or static. Only a mapping that keeps its entries some other way is built by calling its class.
     """
 
-    handled: tuple[str, ...] = ()
     stored = (
         *("entries", "is_assembled", "is_own_dict", "factory"),
         *("stores", "mirrors", "arrays", "static"),
@@ -50,7 +56,7 @@ class AnyMapping(Node):
             name for name, v in attributes.items() if name in first and first[name] is v
         ]
         self.is_assembled = bool(
-            isinstance(first, dict) or self.stores or len(self.mirrors) == len(first) > 0
+            isinstance(first, _DICTS) or self.stores or len(self.mirrors) == len(first) > 0
         )
         self.factory = first.default_factory if isinstance(first, defaultdict) else None
         others = self._other_attributes(first)
@@ -60,8 +66,7 @@ class AnyMapping(Node):
         self.keys = [*self.keys, *map(Attribute, self.arrays)]
 
     def _attributes(self, mapping: Any) -> dict[str, Any]:
-        found = {} if self.is_own_dict else instance_attributes(mapping)
-        return {name: value for name, value in found.items() if name not in self.handled}
+        return {} if self.is_own_dict else instance_attributes(mapping)
 
     def _other_attributes(self, mapping: Any) -> dict[str, Any]:
         found = self._attributes(mapping) if self.is_assembled else {}
@@ -79,9 +84,10 @@ class AnyMapping(Node):
         entries = dict(zip(self.entries, children))
         if not self.is_assembled:
             return self._construct(entries)
-        base: Any = next(b for b in (OrderedDict, dict, object) if issubclass(self.cls, b))
-        mapping = base.__new__(self.cls)
-        if base is not object:
+        base: Any = next(b for b in (OrderedDict, *_DICTS, object) if issubclass(self.cls, b))
+        is_frozen = base in FROZEN_DICTS
+        mapping = base.__new__(self.cls, entries) if is_frozen else base.__new__(self.cls)
+        if base is not object and not is_frozen:
             for key, value in entries.items():
                 base.__setitem__(mapping, key, value)
         attributes = self.static | {name: entries[name] for name in self.mirrors}
@@ -113,12 +119,14 @@ class AnyMapping(Node):
 class BatchEncoding(AnyMapping):
     """Its Encoding objects are a last child, with the path and the options of the token ids."""
 
-    handled: tuple[str, ...] = ("_encodings", "_n_sequences")
-
     def __init__(self, first: Any, purpose: Purpose) -> None:
         super().__init__(first, purpose)
         self._ids = "input_ids" if "input_ids" in first else next(iter(first), None)
         self.keys = [*self.keys, self._ids]
+
+    def _attributes(self, mapping: Any) -> dict[str, Any]:
+        own = _encoding_attributes(None)
+        return {name: v for name, v in super()._attributes(mapping).items() if name not in own}
 
     def open(self, container: Any) -> list[Any]:
         shape: Any = getattr(container.get(self._ids), "shape", ())
@@ -128,9 +136,16 @@ class BatchEncoding(AnyMapping):
     def build(self, children: Sequence[Any]) -> Any:
         mapping = super().build(children[:-1])
         # With whole= at the path of the token ids, a join gives a list of them.
-        rows = mapping._encodings = getattr(children[-1], "rows", None)
-        mapping._n_sequences = sequence_count(rows)
+        vars(mapping).update(_encoding_attributes(getattr(children[-1], "rows", None)))
         return mapping
+
+
+def _encoding_attributes(rows: Sequence[Any] | None) -> dict[str, Any]:
+    """Where a BatchEncoding keeps these Encoding objects, as its own constructor shows."""
+    cls = sys.modules["transformers"].BatchEncoding
+    attributes: dict[str, Any] = vars(cls(encoding=rows, n_sequences=sequence_count(rows)))
+    del attributes["data"]
+    return attributes
 
 
 class Group(Node):

@@ -130,5 +130,5 @@ def are_equal(a: Any, b: Any) -> bool:
         return bool(b != b)
     try:
         return bool(a == b)
-    except (ValueError, RuntimeError):  # it compared arrays of its own, so equality is unproven
+    except ValueError, RuntimeError:  # it compared arrays of its own, so equality is unproven
         return False

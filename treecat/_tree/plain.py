@@ -10,6 +10,7 @@ import optree
 
 from .._backends.compiling import constant_when_compiled
 from .._errors import Fault, Path, other_keys
+from .._private import private
 from .node import Node, other_type, require_length
 
 NAMESPACE = "treecat"
@@ -48,7 +49,7 @@ class Plain(Node):
             if len(containers) < _MANY:
                 return zip(*map(self.spec.flatten_up_to, containers))
             return _columns(self.spec, containers)
-        except (ValueError, LookupError):
+        except ValueError, LookupError:
             return super().columns(containers)
 
     def build_each(self, rows: Iterable[Sequence[Any]]) -> Iterable[Any]:
@@ -107,17 +108,21 @@ def _find_difference(spec: optree.PyTreeSpec, value: Any) -> None:
 
 
 def optree_namespace(cls: type) -> str | None:
-    """A namespace in which the class is registered with optree, which offers no way to ask."""
-    registry = getattr(optree.registry, "_NODETYPE_REGISTRY", {})
+    """A namespace in which the class is registered. optree has no public list of them."""
+    registry = _registry()
     return _namespaces(len(registry), next(reversed(registry), None)).get(cls)
+
+
+def _registry() -> Any:
+    return private(optree.registry, "_NODETYPE_REGISTRY", "optree")
 
 
 @lru_cache(1)
 def _namespaces(size: int, latest: Any) -> dict[type, str]:
     """The arguments change with each registration."""
-    keys = list(getattr(optree.registry, "_NODETYPE_REGISTRY", ()))
-    named = {key[1]: key[0] for key in keys if type(key) is tuple}
-    return named | {key: NAMESPACE for key in keys if type(key) is not tuple}  # the global one
+    entries = list(_registry().values())
+    named = {entry.type: entry.namespace for entry in entries}
+    return named | {entry.type: NAMESPACE for entry in entries if not entry.namespace}
 
 
 def optree_functions(cls: type) -> tuple[Any, Any]:

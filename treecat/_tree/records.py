@@ -1,8 +1,9 @@
 """Containers with fixed fields. They are rebuilt without running any of their class's code."""
 
-import copy
 import dataclasses
+import sys
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext, suppress
 from functools import cached_property, lru_cache
 from operator import is_
 from types import MemberDescriptorType
@@ -10,6 +11,7 @@ from typing import Any
 
 from .._backends.compiling import constant_when_compiled
 from .._errors import Attribute, Path, other_keys
+from .._private import private
 from .node import Node, Purpose, require_length
 
 _UNSET = object()
@@ -114,10 +116,30 @@ class Dataclass(Record):
         return super().columns(containers)
 
     def blank(self) -> Any:
-        record: Any = object.__new__(self.cls)
-        if hasattr(self.cls, "_attrs_cached_hash"):
-            object.__setattr__(record, "_attrs_cached_hash", None)
+        return object.__new__(self.cls)
+
+    def build(self, children: Sequence[Any]) -> Any:
+        record = super().build(children)
+        if name := _hash_cache(self.cls):
+            object.__setattr__(record, name, None)
         return record
+
+
+@constant_when_compiled
+def _hash_cache(cls: type) -> str:
+    """The attribute in which the class's __hash__ keeps its result, if attrs made it so."""
+    return _attrs_hash_cache(cls) if hasattr(cls, "__attrs_attrs__") else ""
+
+
+@lru_cache(256)
+def _attrs_hash_cache(cls: type) -> str:
+    import attr
+    import attrs
+
+    declared = (attrs.inspect(base) for base in cls.__mro__ if "__attrs_attrs__" in vars(base))
+    if any(each.hashability is each.Hashability.HASHABLE_CACHED for each in declared):
+        return str(private(private(attr, "_make", "attrs"), "_HASH_CACHE_FIELD", "attrs"))
+    return ""
 
 
 @constant_when_compiled
@@ -142,24 +164,29 @@ class Pydantic(Record):
     def declared(self, record: Any) -> Iterable[str]:
         return [*type(record).model_fields, *(record.model_extra or ())]
 
-    def _private_defaults(self) -> dict[str, Any]:
-        return {
-            name: made() if (made := private.default_factory) else copy.deepcopy(private.default)
-            for name, private in self.cls.__private_attributes__.items()  # type: ignore[attr-defined]
-            if private.default_factory or type(private.default).__name__ != "PydanticUndefinedType"
-        }
+    def _private_defaults(self, values: dict[str, Any]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for name, declared in self.cls.__private_attributes__.items():  # type: ignore[attr-defined]
+            # A factory that takes the data may not cope with a list where it knew one value.
+            takes_data, data = declared.default_factory_takes_validated_data, values | found
+            with suppress(Exception) if takes_data else nullcontext():
+                default = declared.get_default(call_default_factory=True, validated_data=data)
+                if default is not sys.modules["pydantic_core"].PydanticUndefined:
+                    found[name] = default
+        return found
 
     def build(self, children: Sequence[Any]) -> Any:
         cls: Any = self.cls
         values = dict(zip(self.names, children, strict=True))
         extra = {name: values.pop(name) for name in self.names if name not in cls.model_fields}
+        hidden = dict(self.private or self._private_defaults(values))
         model = cls.__new__(cls)
         model.__setstate__(
             {
                 "__dict__": values,
                 "__pydantic_fields_set__": set(self.given),
                 "__pydantic_extra__": extra if cls.model_config.get("extra") == "allow" else None,
-                "__pydantic_private__": dict(self.private or self._private_defaults()) or None,
+                "__pydantic_private__": hidden if cls.__private_attributes__ else None,
             }
         )
         return model

@@ -1,28 +1,52 @@
 """Classes that come with their own way to flatten: ours, JAX's, torch's and optree's."""
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from .._backends.registry import claim
 from .._errors import Attribute
+from .._private import private
 from .node import Node, Purpose, require_length, require_same_static
 from .plain import optree_functions
 
-C = TypeVar("C", bound=type)
 Flatten = Callable[[Any], tuple[Iterable[Any], Any]]
 Unflatten = Callable[[Any, Any], Any]
 
 REGISTERED: dict[type, tuple[Flatten, Unflatten]] = {}
 
 
-def jax_registry() -> Any:
-    # The public is_tree_node is missing before JAX 0.10, and says yes to every namedtuple.
-    return getattr(sys.modules.get("jax._src.tree_util"), "_registry", ())
+def is_jax_node(cls: type) -> bool:
+    if sys.modules.get("jax") is None:
+        return False
+    import jax
+
+    if not jax.tree_util.is_tree_node(cls):
+        return False
+    if not issubclass(cls, tuple):
+        return True
+    try:  # JAX also opens a namedtuple that is not registered, but keeps no static data for it
+        return _jax_layer(cls, (), 0).node_data()[1] is not None
+    except ValueError:  # it was registered with static fields
+        return True
 
 
-def torch_registry() -> Any:
-    return getattr(sys.modules.get("torch.utils._pytree"), "SUPPORTED_NODES", ())
+def _jax_layer(cls: type, static: Any, size: int) -> Any:
+    util = sys.modules["jax"].tree_util
+    children = [util.tree_structure(0)] * size
+    return util.PyTreeDef.from_node_data_and_children(
+        util.default_registry, (cls, static), children
+    )
+
+
+def torch_registry() -> Mapping[type, Any]:
+    if sys.modules.get("torch") is None:
+        return {}
+    import torch
+
+    pytree = private(torch.utils, "_pytree", "torch")
+    return private(pytree, "SUPPORTED_NODES", "torch")  # type: ignore[no-any-return]
 
 
 class Registered(Node):
@@ -33,7 +57,26 @@ class Registered(Node):
     def __init__(self, first: Any, purpose: Purpose) -> None:
         self.cls = type(first)
         children, self.static, *_ = self.functions()[0](first)
-        self.keys = _names_of(list(children), first)
+        self.keys = self._keys(list(children), first)
+
+    def _keys(self, children: Sequence[Any], container: Any) -> list[Any]:
+        """Each child's key or attribute name where it has one, and otherwise its position."""
+        names = _names_of(children, container)
+        uses = Counter(map(id, children))
+        # One object may be in several places, as after `labels = ids`.
+        unclear = [at for at, own in enumerate(names) if len(own) * uses[id(children[at])] > 1]
+        if unclear:
+            by_position = self._names_by_position(container, len(children))
+            for at in unclear:
+                names[at] = by_position[at]
+        return [own[0] if own else at for at, own in enumerate(names)]
+
+    def _names_by_position(self, container: Any, size: int) -> list[list[Any]]:
+        markers = [object() for _ in range(size)]
+        try:
+            return _names_of(markers, self.build(markers))
+        except Exception:  # the class checks its children, so it is safe only to number them
+            return [[] for _ in markers]
 
     def functions(self) -> tuple[Any, Any]:
         return REGISTERED[self.cls]
@@ -54,8 +97,17 @@ class OptreeNode(Registered):
 
 class JaxNode(Registered):
     def functions(self) -> tuple[Any, Any]:
-        entry = jax_registry()[self.cls]
-        return entry.to_iter, entry.from_iter
+        return sys.modules["jax"].tree_util.flatten_one_level, self._unflatten
+
+    def _names_by_position(self, container: Any, size: int) -> list[list[Any]]:
+        util = sys.modules["jax"].tree_util
+        keys = [key for key, _ in util.flatten_one_level_with_keys(container)[0]]
+        if all(isinstance(key, util.GetAttrKey) for key in keys):
+            return [[Attribute(key.name)] for key in keys]
+        return super()._names_by_position(container, size)
+
+    def _unflatten(self, static: Any, children: Sequence[Any]) -> Any:
+        return _jax_layer(self.cls, static, len(children)).unflatten(children)
 
 
 class TorchNode(Registered):
@@ -64,8 +116,8 @@ class TorchNode(Registered):
         return entry.flatten_fn, lambda static, children: entry.unflatten_fn([*children], static)
 
 
-def _names_of(children: Sequence[Any], container: Any) -> list[Any]:
-    """Each child's key or attribute name where it has one, and otherwise its position."""
+def _names_of(children: Sequence[Any], container: Any) -> list[list[Any]]:
+    """For each child, the keys or attributes of the container that hold it."""
     known: dict[int, list[Any]] = {}
     if hasattr(container, "items") and hasattr(container, "keys"):
         named = list(container.items())
@@ -74,10 +126,12 @@ def _names_of(children: Sequence[Any], container: Any) -> list[Any]:
         named = [(Attribute(name), getattr(container, name, None)) for name in names]
     for name, value in named:
         known.setdefault(id(value), []).append(name)
-    return [(known.get(id(child)) or [at]).pop(0) for at, child in enumerate(children)]
+    return [known.get(id(child), []) for child in children]
 
 
-def register_node(cls: C, flatten: Flatten | None = None, unflatten: Unflatten | None = None) -> C:
+def register_node[C: type](
+    cls: C, flatten: Flatten | None = None, unflatten: Unflatten | None = None
+) -> C:
     """Makes exactly this class a container, and returns it, so that it can be a decorator.
 
     It wins over every automatic rule, may be called again, and is seen only by treecat.

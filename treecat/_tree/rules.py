@@ -3,13 +3,13 @@
 import dataclasses
 import sys
 from collections import UserList, deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from types import SimpleNamespace
 
 from .._backends.compiling import constant_when_compiled
-from .._backends.registry import backend_for, derives_from
-from .mappings import AnyMapping, BatchEncoding, Group
+from .._backends.registry import backend_for, base_names, derives_from
+from .mappings import FROZEN_DICTS, AnyMapping, BatchEncoding, Group
 from .node import Node
 from .plain import PLAIN, optree_namespace
 from .records import Dataclass, Fields, Pydantic, Record, TensorDataset, Tuple
@@ -19,7 +19,7 @@ from .registered import (
     OptreeNode,
     Registered,
     TorchNode,
-    jax_registry,
+    is_jax_node,
     torch_registry,
 )
 
@@ -51,17 +51,25 @@ def rule_for(cls: type) -> str:
         return "list"
     if cls in PLAIN:
         return "plain"
+    return next(rules_for(cls), "")
+
+
+def rules_for(cls: type) -> Iterator[str]:
+    """Each key of `NODES` that can open the class, the best first."""
     if cls in REGISTERED:
-        return "registered"
+        yield "registered"
     rule, beats_registries = _own_rule(cls)
     if beats_registries:
-        return rule
+        yield rule
     # A registry comes before a dataclass's fields, since it knows which of them are static.
-    if cls in jax_registry():
-        return "jax"
+    if is_jax_node(cls):
+        yield "jax"
     if cls in torch_registry():
-        return "torch"
-    return rule if optree_namespace(cls) is None else "optree"
+        yield "torch"
+    if optree_namespace(cls) is not None:
+        yield "optree"
+    if rule and not beats_registries:
+        yield rule
 
 
 @lru_cache(256)
@@ -72,18 +80,18 @@ def _own_rule(cls: type) -> tuple[str, bool]:
     if derives_from(cls, "h5py", ("Group",)) or derives_from(cls, "zarr", ("Group",)):
         return "group", True
     if issubclass(cls, Mapping):
-        if derives_from(cls, "transformers.tokenization_utils_base", ("BatchEncoding",)):
+        in_transformers = base_names(cls, "transformers")
+        if "BatchEncoding" in in_transformers:
             return "encoding", True
-        return "mapping", any(
-            base.__name__ in ("ModelOutput", "FrozenDict") for base in cls.__mro__
-        )
+        is_sorted_by_them = cls in FROZEN_DICTS or "FrozenDict" in base_names(cls, "flax")
+        return "mapping", is_sorted_by_them or "ModelOutput" in in_transformers
     if issubclass(cls, tuple):
         return "tuple", False
     if issubclass(cls, (list, UserList, deque)):
         return "list", False
     if dataclasses.is_dataclass(cls) or hasattr(cls, "__attrs_attrs__"):
         return "dataclass", False
-    if derives_from(cls, "pydantic.main", ("BaseModel",)):
+    if derives_from(cls, "pydantic", ("BaseModel",)):
         return "pydantic", False
     if derives_from(cls, "torch.utils.data", ("TensorDataset",)):
         base = sys.modules["torch.utils.data"].TensorDataset

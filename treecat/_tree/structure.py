@@ -13,7 +13,7 @@ class Structure:
 
     __slots__ = ("inner", "node", "size")
 
-    def __init__(self, node: Node, inner: dict[int, "Structure"], size: int) -> None:
+    def __init__(self, node: Node, inner: dict[int, Structure], size: int) -> None:
         self.node = node
         self.inner = inner
         self.size = size  # the number of leaves

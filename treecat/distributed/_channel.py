@@ -29,18 +29,27 @@ class Channel:
             if self.own < 0:
                 raise ValueError(f"Rank {dist.get_rank()} is not in the group.")
             self.ranks = dist.get_process_group_ranks(group or dist.group.WORLD)
-            self._backends = str(dist.get_backend_config(group))
+            pairs = str(dist.get_backend_config(group)).split(",")  # such as "cpu:gloo,cuda:nccl"
+            self._backends = dict(pair.split(":") for pair in pairs)
 
     @cached_property
     def gpu(self) -> torch.device:
-        """This rank's: the one given to `init_process_group`, or else the current one."""
-        bound = getattr(self.group or dist.group.WORLD, "bound_device_id", None)
-        return bound or torch.device("cuda", torch.cuda.current_device())
+        """This rank's accelerator: the one that the group is bound to, or else the current one."""
+        group: Any = self.group or dist.group.WORLD
+        if group.bound_device_id is not None:
+            return torch.device(group.bound_device_id)
+        kind = torch.accelerator.current_accelerator()
+        if kind is None:
+            raise RuntimeError(
+                "This rank has no accelerator, and the process group or another rank's tensors "
+                'need one. Use the backend "gloo", and pass device="cpu".'
+            )
+        return torch.device(kind.type, torch.accelerator.current_device_index())
 
     def _wire(self, device: torch.device) -> torch.device:
         """The device from which the backend moves a tensor that is on `device`."""
-        is_on_nccl = device.type == "cuda" and "cuda:nccl" in self._backends
-        return self.gpu if is_on_nccl or "cpu:" not in self._backends else torch.device("cpu")
+        is_direct = device.type != "cpu" and self._backends.get(device.type, "gloo") != "gloo"
+        return self.gpu if is_direct or "cpu" not in self._backends else torch.device("cpu")
 
     def reserve(self) -> None:
         """Gets the memory for staging. Once the ranks have agreed, a lack would hang them."""
@@ -67,8 +76,9 @@ class Channel:
         """Every rank's small Python object."""
         values = [value] * len(self.ranks)
         if len(values) > 1:
-            is_on_gpu = self._wire(torch.device("cpu")).type == "cuda"
-            with torch.cuda.device(self.gpu) if is_on_gpu else nullcontext():
+            wire = self._wire(torch.device("cpu"))
+            is_on_cpu = wire.type == "cpu"
+            with nullcontext() if is_on_cpu else torch.accelerator.device_index(wire.index):
                 dist.all_gather_object(values, value, self.group)
         return values
 

@@ -1,7 +1,7 @@
 """`all_gather` and `gather`: transport, then the ordinary join."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +17,8 @@ from .._tree.options import Dim, Lists, Options, Paths, Sides
 from ._channel import Channel
 from ._exchange import Landing, exchange
 
-T = TypeVar("T")
 
-
-def all_gather(
+def all_gather[T](
     tree: T | None,
     *,
     index: Any = None,
@@ -52,7 +50,7 @@ def all_gather(
     return _gather(tree, None, index, group, options, device)  # type: ignore[no-any-return]
 
 
-def gather(
+def gather[T](
     tree: T | None,
     dst: int = 0,
     *,

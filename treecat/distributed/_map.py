@@ -4,7 +4,7 @@ import heapq
 import time
 import zlib
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -26,13 +26,10 @@ from ._channel import Channel
 from ._exchange import exchange
 from ._gather import join_landed, join_ranks, rows_at, with_trees
 
-T = TypeVar("T")
-R = TypeVar("R")
-
 _ROLL_CALL_MICROSECONDS = 500_000
 
 
-def map_batches(
+def map_batches[T, R](
     fn: Callable[[T], R],
     tree: T | Batches[T],
     batch_size: int | None = None,

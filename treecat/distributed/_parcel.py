@@ -16,6 +16,7 @@ from .._backend import Shape
 from .._backends.registry import backend_for, backend_named
 from .._backends.torch import inspect
 from .._backends.torch.views import numpy_view, tensor_view
+from .._backends.torch.wrappers import is_dtensor, is_wrapper, unwrapped, wrapper_fault
 from .._errors import TreeError
 from .._storage.buffer import Bytes, as_bytes
 from ._channel import Channel
@@ -69,6 +70,10 @@ def _read_only(entries: dict[Any, Any]) -> Any:
     return MappingProxyType(entries)
 
 
+def _is_accelerator(device: torch.device) -> bool:
+    return device.type not in ("cpu", "meta")
+
+
 def _aligned(size: int) -> int:
     return size + -size % _ALIGNMENT
 
@@ -93,9 +98,9 @@ class Parcel(pickle.Pickler):
         if cls is MappingProxyType:
             return _read_only, (dict(value),)
         if cls is torch.device:  # as a TensorDict has it
-            return (_own_gpu, ()) if value.type == "cuda" else NotImplemented
+            return (_own_gpu, ()) if _is_accelerator(value) else NotImplemented
         if isinstance(value, Tensor):
-            return self._reduce_tensor(value)
+            return self._reduce_tensor(unwrapped(value))
         backend = backend_for(cls)
         if not isinstance(backend, ArrayBackend):
             return NotImplemented
@@ -109,14 +114,16 @@ class Parcel(pickle.Pickler):
         )
 
     def _reduce_tensor(self, tensor: Tensor) -> Any:
+        if is_dtensor(tensor):  # its pickle holds this rank's shard, which others take for theirs
+            raise wrapper_fault(tensor, "sent to other ranks").explain("gather", "tree")
         if not inspect.is_dense(tensor) or tensor.is_meta:
             return (
                 (Tensor.to, (tensor.detach().cpu(), tensor.device))
-                if tensor.is_cuda
+                if _is_accelerator(tensor.device)
                 else NotImplemented
             )
         if type(tensor) not in inspect.PLAIN:
-            if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+            if is_wrapper(type(tensor)):
                 return NotImplemented
             plain = tensor.as_subclass(Tensor)
             return inspect.as_subclass, (plain, type(tensor), dict(inspect.attributes(tensor)))
@@ -124,7 +131,7 @@ class Parcel(pickle.Pickler):
         if inspect.memory_format(packed) is not torch.contiguous_format:
             axes = inspect.CHANNELS_LAST[packed.ndim][1]
             packed = packed.permute(axes)
-        if packed.is_cuda and packed.nbytes >= LARGE_BYTES:
+        if _is_accelerator(packed.device) and packed.nbytes >= LARGE_BYTES:
             data = packed.to(self._channel.gpu).contiguous().view(-1).view(torch.uint8)
             return self._take_out(tensor, "torch", data, axes)
         return self._take_out(tensor, "torch", as_bytes(numpy_view(packed.cpu())), axes)
@@ -139,7 +146,7 @@ class Parcel(pickle.Pickler):
             offset = len(self._small)
             self._small.extend(data.data)
             self._small.extend(bytes(-len(data) % _ALIGNMENT))
-        on_gpu = getattr(array, "is_cuda", False)
+        on_gpu = isinstance(array, Tensor) and _is_accelerator(array.device)
         self.labels.append(Label(library, array.dtype, tuple(array.shape), axes, on_gpu, offset))
         return _array_number, (len(self.labels) - 1,)
 

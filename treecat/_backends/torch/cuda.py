@@ -27,8 +27,8 @@ class Uploader:
         self._stream = torch.cuda.Stream(device)
 
     def __call__(self, tensor: Any) -> Any:
-        """Anything but a plain tensor is left to the user's thread."""
-        if not (type(tensor) is Tensor and is_just_data(tensor)):
+        """Anything but a plain tensor in main memory is left to the user's thread."""
+        if not (type(tensor) is Tensor and tensor.is_cpu and is_just_data(tensor)):
             return tensor
         # Set for good: going back to the thread's first device would open a context on GPU 0.
         torch.cuda.set_device(self._device)

@@ -1,6 +1,5 @@
 """The backend of tensors: dense, sparse and quantized."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from ..._array import PLAIN_LAYOUT, ArrayBackend, Host, Layout, along, array_nou
 from ..._backend import Dtypes, LeafOptions, Reader, ReadRequest, Shape, Summary, Traits
 from ..._dtypes import STANDARD, dtype_name
 from ..._errors import Fault
+from ..compiling import is_compiling
 from ..numpy import NUMPY
 from .inspect import (
     CHANNELS_LAST,
@@ -19,23 +19,21 @@ from .inspect import (
     as_subclass,
     attributes,
     has_gradient,
-    is_compiling,
     is_dense,
     is_just_data,
     is_recording,
     is_sparse,
     is_traced,
     memory_format,
-    shared_storage,
 )
 from .reader import TensorReader, index_beside
-from .views import IN_NUMPY, SIGNED, numpy_view, tensor_view
+from .views import IN_NUMPY, numpy_view, tensor_view
+from .wrappers import is_dtensor, is_fake, is_wrapper, unwrapped, wrapper_fault
 
 _STANDARD = {getattr(torch, name) for name in STANDARD}
 # torch promotes anything to these only from dtypes that they hold.
 _PROMOTED_SAFELY = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 _SHARED_AS_THEY_ARE = {dtype.num for dtype in IN_NUMPY.values()}
-_NO_INDEXING = {torch.uint16, torch.uint32, torch.uint64}
 _SPARSE_LAYOUTS = {str(layout): layout for layout in (torch.sparse_csr, torch.sparse_csc)}
 
 
@@ -103,11 +101,11 @@ class Torch(ArrayBackend):
     def _gather(self, tensor: Tensor, index: Tensor, axis: int) -> Tensor:
         if is_sparse(tensor):
             return _in_layout_of(tensor, tensor.to_sparse_coo().index_select(axis, index))
-        if tensor.dtype in _NO_INDEXING:
-            signed = tensor.view(SIGNED[tensor.itemsize])
-            return _like(tensor, self._gather(signed, index, axis).view(tensor.dtype))
         if type(tensor) in PLAIN and tensor.is_contiguous():
             return tensor.index_select(axis, index)
+        if is_dtensor(tensor):
+            # Ranks that draw different rows would each get a mixture of them.
+            raise wrapper_fault(tensor, "shuffled or indexed")
         rows = tensor[along(axis, index)] if axis else tensor[index]
         return _like(tensor, rows.contiguous(memory_format=memory_format(tensor)))
 
@@ -131,7 +129,13 @@ class Torch(ArrayBackend):
         join: Any = torch.stack if options.stack else torch.cat
         if is_sparse(pieces[0]):
             return _in_layout_of(pieces[0], join([p.to_sparse_coo() for p in pieces], options.axis))
-        result = join(tuple(pieces), options.axis)
+        try:
+            result = join(tuple(pieces), options.axis)
+        except (RuntimeError, TypeError) as error:
+            for piece in pieces:
+                if is_wrapper(type(piece)) and len(set(map(type, pieces))) > 1:
+                    raise wrapper_fault(piece, "joined with other tensors") from error
+            raise
         if result.ndim in CHANNELS_LAST and not options.stack and is_dense(result):
             result = result.contiguous(memory_format=memory_format(*pieces))
         subclassed = [piece for piece in pieces if type(piece) not in PLAIN]
@@ -185,7 +189,7 @@ class Torch(ArrayBackend):
         return torch.unbind(leaf, axis)
 
     def is_traced(self, array: Any) -> bool:
-        return is_traced(array) or array.is_meta
+        return is_traced(array) or array.is_meta or is_fake(array)
 
     def astype(self, array: Any, dtype: Any) -> Any:
         return _like(
@@ -195,11 +199,12 @@ class Torch(ArrayBackend):
     def full(self, shape: Shape, fill: Any, like: Any) -> Any:
         if is_sparse(like):
             return torch.zeros(shape, dtype=like.dtype, device=like.device, layout=torch.sparse_coo)
-        if like.dtype in _STANDARD or like.is_complex():
+        try:
             return like.new_full(shape, fill)
-        return like.new_full(shape, fill, dtype=torch.float32).to(
-            like.dtype
-        )  # older torch's float8
+        except TypeError as error:  # what torch raises for an operation that a wrapper lacks
+            if is_wrapper(type(like)):
+                raise wrapper_fault(like, "padded") from error
+            raise
 
     def to_numpy(self, array: Any) -> Any:
         _refuse_gradient(array, "another library")
@@ -207,7 +212,10 @@ class Torch(ArrayBackend):
             form = self.traits(array, LeafOptions()).form
             state = "traced or without values" if form == "dense" else form
             raise Fault(f"is {state}, which only torch can hold", "Keep it in torch.")
-        values = numpy_view(array.detach() if array.is_cpu else array.detach().cpu())
+        array = unwrapped(array)
+        if is_wrapper(type(array)):
+            raise wrapper_fault(array, "read by another library")
+        values = numpy_view(array.as_subclass(Tensor).cpu())
         if array.dtype in IN_NUMPY:
             return values
         if (dtype := NUMPY.dtype_named(dtype_name(array.dtype), None)) is None:
@@ -234,9 +242,10 @@ class Torch(ArrayBackend):
             _refuse_gradient(array, "a file")
             if not is_dense(array) or array.is_meta or is_traced(array):
                 return None
+            array = unwrapped(array)
+            if is_wrapper(type(array)):
+                return None
             if type(array) not in PLAIN:
-                if type(array).__torch_dispatch__ is not Tensor.__torch_dispatch__:
-                    return None
                 layout = Layout(subclass=(type(array), attributes(array)))
             array = array.as_subclass(Tensor).detach().cpu()
         if array.ndim > 3 and memory_format(array) is not torch.contiguous_format:
@@ -274,7 +283,4 @@ class SharedTorch(Torch):
 
 
 def _shared(shape: Shape, dtype: torch.dtype) -> Tensor:
-    tensor = torch.empty(0, dtype=dtype, device="cpu")
-    if nbytes := math.prod(shape) * dtype.itemsize:
-        tensor.set_(shared_storage(nbytes))
-    return tensor.view(shape)
+    return torch.empty(shape, dtype=dtype, device="cpu").share_memory_()  # type: ignore[no-any-return]

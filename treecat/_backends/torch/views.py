@@ -10,41 +10,23 @@ import torch
 from torch import Tensor
 
 from ..._dtypes import NUMPY_DTYPES, bits_dtype, dtype_name
-from ..._memory import map_privately
+from ..._memory import map_bytes
 
 IN_NUMPY = {getattr(torch, name): dtype for name, dtype in NUMPY_DTYPES.items()}
-_TYPE_STRINGS = {dtype: in_numpy.str for dtype, in_numpy in IN_NUMPY.items()}
 SIGNED = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-class _Exported:
-    """Tensor.numpy() would forbid resizing the tensor for good, and DLPack may give read-only."""
-
-    __slots__ = ("__array_interface__", "tensor")
-    __array_interface__: dict[str, Any]
-    tensor: Tensor
-
-
 def numpy_view(tensor: Tensor) -> Any:
-    """The bits of a dense tensor on the CPU."""
-    if tensor.is_conj() or tensor.is_neg():
-        tensor = tensor.resolve_conj().resolve_neg()
-    address, type_string = tensor.data_ptr(), _TYPE_STRINGS.get(tensor.dtype)
-    dtype = None if type_string else bits_dtype(dtype_name(tensor.dtype), tensor.itemsize)
-    # An empty tensor has no memory, and neither have autograd's zero tensors and their views.
-    if not address or address == tensor.storage_offset() * tensor.itemsize:
-        return np.zeros(tensor.shape, type_string or dtype)
-    exported = _Exported()
-    exported.tensor = tensor
-    exported.__array_interface__ = interface = {
-        "version": 3,
-        "data": (address, False),
-        "shape": tensor.shape,
-        "typestr": type_string or f"u{tensor.itemsize}",
-    }
-    if not tensor.is_contiguous():
-        interface["strides"] = tuple(step * tensor.itemsize for step in tensor.stride())
-    return np.asarray(exported) if dtype is None else np.asarray(exported).view(dtype)
+    """The bits of a dense tensor on the CPU. Tensor.numpy() would forbid resizing it for good."""
+    if tensor.requires_grad or tensor.is_conj() or tensor.is_neg():
+        tensor = tensor.detach().resolve_conj().resolve_neg()
+    # Autograd's zero tensors and their views have no memory, and DLPack would not notice.
+    if tensor.data_ptr() == tensor.storage_offset() * tensor.itemsize:
+        tensor = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor)
+    if tensor.dtype in IN_NUMPY:
+        return np.from_dlpack(tensor)
+    bits = np.from_dlpack(tensor.view(SIGNED[tensor.itemsize]))
+    return bits.view(bits_dtype(dtype_name(tensor.dtype), tensor.itemsize))
 
 
 def tensor_view(array: Any, dtype: torch.dtype) -> Tensor:
@@ -71,7 +53,7 @@ def _writable(array: Any) -> Any:
     if name and isinstance(root.base, mmap.mmap) and array.size and _is_mapped_from(root, name):
         margin = root.offset % mmap.ALLOCATIONGRANULARITY
         with open(name, "rb") as file:
-            memory = map_privately(file, len(root.base), root.offset - margin)
+            memory = map_bytes(file, len(root.base), "c", root.offset - margin)
         offset = array.ctypes.data - root.ctypes.data + margin
         return np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
     return np.array(array, order="C")
