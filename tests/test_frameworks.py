@@ -153,3 +153,31 @@ def test_lightning_trains_and_resumes_on_batches(steps, tmp_path):
     resumed = fit(None, tmp_path / f"False/step={done}.ckpt", max_epochs=3).seen
     assert len(resumed) == 9 - done
     assert resumed == whole.seen[done:]
+
+
+def registered_with_torch(cls):
+    torch.export.register_dataclass(cls := dataclass(cls))
+    return cls
+
+
+@pytest.mark.parametrize(
+    "declare",
+    [
+        flax.struct.dataclass,
+        lambda cls: jax.tree_util.register_dataclass(dataclass(cls)),
+        registered_with_torch,
+    ],
+)
+def test_post_init_changes_a_registered_class_s_fields_only_once(declare, tmp_path):
+    @declare
+    class Images:
+        pixels: object
+
+        def __post_init__(self):
+            object.__setattr__(self, "pixels", self.pixels / 255)
+            object.__setattr__(self, "count", len(self.pixels))
+
+    images = Images(np.array([0.0, 255.0, 255.0]))
+    taken = treecat.take(images, [1])
+    assert (taken.pixels.tolist(), taken.count) == ([1], 1)
+    assert treecat.map_batches(lambda b: b, images, 2, directory=tmp_path).pixels.sum() == 2

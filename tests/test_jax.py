@@ -219,3 +219,8 @@ def test_a_class_that_is_all_static_is_stored(tmp_path):
     data = {"x": jnp.arange(3), "settings": Settings(8)}
     assert_same(treecat.map_batches(lambda batch: batch, data, 2, directory=tmp_path), data)
     assert_same(treecat.load(tmp_path, allow_pickle=True), data)
+
+
+def test_the_static_field_that_differs_is_named():
+    items = [Episode(jnp.ones(1), name) for name in "ab"]
+    assert "static 'name'" in str(refusal(treecat.cat, items))

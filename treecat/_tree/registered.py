@@ -8,7 +8,7 @@ from typing import Any
 from .._backends.registry import claim
 from .._errors import Attribute
 from .._private import private
-from .node import Node, Purpose, require_length, require_same_static
+from .node import Node, Purpose, are_equal, require_length, require_same_static
 from .plain import optree_functions
 
 Flatten = Callable[[Any], tuple[Iterable[Any], Any]]
@@ -58,6 +58,7 @@ class Registered(Node):
         self.cls = type(first)
         children, self.static, *_ = self.functions()[0](first)
         self.keys = self._keys(list(children), first)
+        self._fields = self._other_fields(first)
 
     def _keys(self, children: Sequence[Any], container: Any) -> list[Any]:
         """Each child's key or attribute name where it has one, and otherwise its position."""
@@ -83,11 +84,28 @@ class Registered(Node):
 
     def open(self, container: Any) -> Sequence[Any]:
         children, static, *_ = self.functions()[0](container)
-        require_same_static(static, self.static)
+        if not are_equal(static, self.static):
+            require_same_static(self._other_fields(container), self._fields)  # it names the field
+            require_same_static(static, self.static)
         return require_length(list(children), len(self.keys))
 
+    def _other_fields(self, container: Any) -> dict[str, Any]:
+        names = getattr(self.cls, "__dataclass_fields__", ())
+        return {name: getattr(container, name, None) for name in names if name not in self.keys}
+
     def build(self, children: Sequence[Any]) -> Any:
-        return self.functions()[1](self.static, tuple(children))
+        container = self.functions()[1](self.static, tuple(children))
+        if hasattr(self.cls, "__post_init__"):
+            self._put_back(children, container)
+        return container
+
+    def _put_back(self, children: Sequence[Any], container: Any) -> None:
+        """Undoes what __post_init__ did to the fields, which have been through it once already."""
+        found = list(self.functions()[0](container)[0])
+        if len(found) == len(children):
+            for names, value, child in zip(_names_of(found, container), found, children):
+                if value is not child and len(names) == 1:
+                    object.__setattr__(container, names[0], child)
 
 
 class OptreeNode(Registered):
