@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -88,3 +89,88 @@ def test_list_views_are_padded_and_measured(cls):
     ]
     batches = treecat.iter_batches(table, max_tokens=6, pad=0)
     assert [batch["ids"].tolist() for batch in batches] == [[[1, 2, 3], [4, 5, 0]], [[3], [0]]]
+
+
+def in_pandas(column):
+    return pd.arrays.ArrowExtensionArray(column)
+
+
+def values_in(column):
+    return pa.chunked_array(column.array.__arrow_array__()).to_pylist()
+
+
+@pytest.mark.parametrize("name", COLUMNS)
+def test_pandas_columns_in_these_layouts_are_cut(name):
+    rows, labels = COLUMNS[name].to_pylist(), pd.Index(np.arange(40) // 2, name="label")
+    frame = pd.DataFrame({"a": in_pandas(COLUMNS[name]), 0: range(40)}, labels)
+    frame["objects"] = pd.Series(["text"] * 40, labels, object)
+    frame.attrs["unit"] = "m"
+    for options in ({}, {"shuffle": True}, {"copy": False}):
+        joined, series = treecat.cat(treecat.iter_batches((frame, frame["a"]), 3, **options))
+        order = joined[0].tolist()
+        assert values_in(joined["a"]) == values_in(series) == [rows[row] for row in order]
+        pd.testing.assert_frame_equal(joined[[0, "objects"]], frame[[0, "objects"]].take(order))
+        assert (joined["a"].dtype, joined.attrs) == (frame["a"].dtype, frame.attrs)
+        assert (series.name, series.index.tolist()) == ("a", joined.index.tolist())
+
+
+def test_pandas_views_are_an_index_and_lie_beside_padded_rows():
+    text = in_pandas(pa.array(["a", "b"], VIEW))
+    assert treecat.take(pd.Series([1, 2], pd.Index(text)), [1]).index[0] == "b"
+    (batch,) = treecat.iter_batches(pd.DataFrame({"text": text, "ids": [[1], [2, 3]]}), 2, pad=0)
+    assert (values_in(batch["text"]), batch["ids"].tolist()) == (["a", "b"], [[1, 0], [2, 3]])
+
+
+@every_way
+def test_pandas_columns_join_as_arrow_s_own_do(cat):
+    def joined(*columns):
+        return values_in(cat([pd.Series(in_pandas(column)) for column in columns]))
+
+    assert joined(pa.array(["a"], VIEW), pa.array(["b"]), pa.array([np.nan])) == ["a", "b", None]
+    assert joined(pa.nulls(1, pa.int8()), pa.array([[1]])) == [None, [1]]
+    assert "No dtype" in str(refusal(joined, RUNS, pa.array([1])))
+
+
+@every_way
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda values: pd.DataFrame({"a": values}, copy=False),
+        lambda values: pd.Series(values, copy=False),
+        lambda values: pd.Series([0, 0], pd.Index(values, copy=False)),
+    ],
+)
+def test_pandas_columns_do_not_share_a_buffer_with_the_result(cat, make):
+    buffer = np.ones(2)
+    joined = cat([make(in_pandas(pa.array(buffer)))] * 2)
+    expected = pickle.loads(pickle.dumps(joined))
+    buffer[:] = 7
+    assert joined.equals(expected)
+
+
+def test_a_table_with_an_empty_chunk_is_loaded(tmp_path):
+    table = pa.table({"a": pa.chunked_array([[1, 2], [], [3]], pa.int64()), "b": [7, 8, 9]})
+    imported = pa.table(table)  # as from another library: its empty chunk has an offset
+    tree = table, imported, imported["b"]
+    treecat.cat([tree], directory=tmp_path)
+    assert treecat.load(tmp_path) == treecat.cat([tree]) == tree
+    assert treecat.cat(treecat.iter_batches(tree, 3)) == tree
+
+
+@pytest.mark.parametrize("wrap", [lambda table: table, lambda table: [table] * 3])
+def test_outputs_with_an_empty_chunk_are_resumed(wrap, tmp_path):
+    table = pa.table({"a": pa.chunked_array([[1, 2], [], [3]], pa.int64()), "b": [7, 8, 9]})
+    calls = []
+
+    def step(rows):
+        calls.append(1 / (len(calls) != 1 or is_resumed))
+        return wrap(table)
+
+    options = {"directory": tmp_path, "resume": True, "lists": "rows"}
+    is_resumed = False
+    with pytest.raises(ZeroDivisionError):
+        treecat.map_batches(step, np.arange(6), 3, **options)
+    is_resumed = True
+    result = treecat.map_batches(step, np.arange(6), 3, **options)
+    assert len(calls) == 2
+    assert result == treecat.load(tmp_path) == treecat.cat([wrap(table)] * 2, lists="rows")

@@ -36,10 +36,32 @@ def test_a_pandas_batch_is_the_user_s_own(shuffle):
 
 @every_way
 @pytest.mark.parametrize("size", [1, 2, 3])
-def test_chunks_of_a_file_with_blanks_equal_the_whole_file(cat, size):
-    text = "n,note,when\n1,,\n2,,2020-01-01\n,a,\n4,b,\n5,,2020-01-02\n"
-    with pd.read_csv(io.StringIO(text), chunksize=size) as chunks:
-        pd.testing.assert_frame_equal(cat(list(chunks)), pd.read_csv(io.StringIO(text)))
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"parse_dates": ["when"]},
+        {"dtype_backend": "numpy_nullable"},
+        {"dtype_backend": "pyarrow"},
+    ],
+    ids=str,
+)
+def test_chunks_of_a_file_with_blanks_equal_the_whole_file(cat, size, options):
+    text = "n,note,when,ok\n1,,,True\n2,,2020-01-01,False\n,a,,\n4,b,,\n5,,2020-01-02,True\n"
+    whole = pd.read_csv(io.StringIO(text), **options)
+    with pd.read_csv(io.StringIO(text), chunksize=size, **options) as chunks:
+        pd.testing.assert_frame_equal(cat(list(chunks)), whole)
+
+
+@every_way
+def test_booleans_beside_numbers_are_numbers(cat):
+    joined = cat([pd.Series([True]), pd.Series([np.nan]), pd.Series([2])])
+    assert joined.reset_index(drop=True).equals(pd.Series([1, np.nan, 2]))
+
+
+def test_an_expression_is_no_index():
+    with pytest.raises(TypeError, match="Expression"):
+        treecat.take(pd.DataFrame({"a": [1]}), pd.col("a") > 0)
 
 
 @every_way

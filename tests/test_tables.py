@@ -122,10 +122,11 @@ def test_polars_widest_integers_join_where_one_type_holds_both(cat, make):
 
 @every_way
 @pytest.mark.parametrize("make", [pa.table, pa.record_batch, pl.DataFrame])
-@pytest.mark.parametrize("value", ["x", datetime.date(2020, 1, 2), [1]])
+@pytest.mark.parametrize("value", ["x", datetime.date(2020, 1, 2), [1], True, 2**60 + 1])
 def test_a_blank_chunk_gives_missing_values(cat, make, value):
-    joined = cat([make({"a": [value]}), make({"a": [np.nan]})])
-    assert joined.equals(make({"a": [value, None]}))
+    blank_text = make({"a": ["text", None]})[1:]
+    joined = cat([make({"a": [np.nan]}), blank_text, make({"a": [value]})])
+    assert joined.equals(make({"a": [None, None, value]}))
 
 
 def test_a_lazy_frame_is_refused():

@@ -18,6 +18,7 @@ Shape = tuple[int, ...]
 Dtypes = Mapping[Hashable, Any]  # by column. The key is None for a leaf that is one column.
 CopyValues = Callable[[list[Any]], list[Any]]
 NOTHING: Mapping[Any, Any] = {}
+BLANK = np.array([np.nan])
 
 
 class LeafOptions(NamedTuple):
@@ -135,6 +136,9 @@ class Backend:
     def to_device(self, leaf: Any, device: Any) -> Any:
         return leaf
 
+    def require_local(self, leaf: Any) -> None:
+        """Before ranks take different rows: refuses a leaf of which each holds only a part."""
+
     def encode(self, leaf: Any) -> Any:
         """The leaf as a tree of values that have a stored form, or NotImplemented."""
         return NotImplemented
@@ -167,8 +171,15 @@ class Backend:
         return batch
 
     def column_numbers(self, leaf: Any, name: Hashable) -> Any:
-        """For dtypes that conflict: a column as a NumPy array. It may be None for no numbers."""
+        """For dtypes that conflict: a column as a NumPy array, or None if it holds no numbers.
+
+        A column of any dtype that holds only missing values is `BLANK`.
+        """
         return np.asarray(leaf if name is None else leaf[name])
+
+    def with_missing(self, dtype: Any, exact_integers: bool) -> Any:
+        """The dtype of a column that has missing values too, or None if there is none."""
+        return dtype
 
     def columns(self, leaf: Any) -> dict[Hashable, Any] | None:
         """For `pad=`: a table's columns, each a leaf."""

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from .._backend import (
+    BLANK,
     Backend,
     Dtypes,
     Encoded,
@@ -58,7 +59,7 @@ def _is_number(dtype: Any) -> bool:
     return bool(types.is_integer(dtype) or types.is_floating(dtype) or types.is_boolean(dtype))
 
 
-def _cast(column: Any, dtype: Any) -> Any:
+def cast(column: Any, dtype: Any) -> Any:
     if column.type == dtype:  # Arrow's cast would lose the offset of a slice of runs
         return column
     is_blank = pa.types.is_floating(column.type) and not pa.types.is_floating(dtype)  # all NaN
@@ -68,7 +69,7 @@ def _cast(column: Any, dtype: Any) -> Any:
 
 
 def _with_schema(table: Any, schema: Any) -> Any:
-    columns = [_cast(table[field.name], field.type) for field in schema]
+    columns = [cast(table[field.name], field.type) for field in schema]
     return type(table).from_arrays(columns, schema=schema)
 
 
@@ -96,6 +97,17 @@ def dense_values(column: Any) -> Any:
 
 
 def write_file(table: Any) -> Encoded:
+    """It is read back, since Arrow may write a broken file from an empty chunk with an offset."""
+    encoded = _written(table)
+    try:
+        read_file(encoded)
+    except OSError, pa.ArrowInvalid:
+        encoded = _written(gather(table, np.arange(len(table))))
+        read_file(encoded)
+    return encoded
+
+
+def _written(table: Any) -> Encoded:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_file(sink, table.schema) as writer:
         writer.write_table(table.unify_dictionaries())
@@ -133,7 +145,7 @@ class Arrow(Backend):
             return type(leaf).from_arrays(list(map(self.copy, leaf.columns)), schema=leaf.schema)
         if isinstance(leaf, pa.ChunkedArray):
             return pa.chunked_array(list(map(self.copy, leaf.chunks)), leaf.type)
-        if has_views(leaf.type):
+        if has_views(leaf.type) or not len(leaf):  # an empty one may have an offset and no buffer
             return take(leaf, np.arange(len(leaf)))
         return pa.concat_arrays([leaf])
 
@@ -159,15 +171,17 @@ class Arrow(Backend):
 
     def column_numbers(self, leaf: Any, name: Hashable) -> Any:
         column = leaf if name is None else leaf[name]
+        if column.null_count == len(column):
+            return BLANK
         return np.asarray(column) if _is_number(column.type) else None
 
     def concat(self, pieces: Sequence[Any], options: LeafOptions, dtypes: Dtypes) -> Any:
         first = pieces[0]
         if isinstance(first, pa.Array):
-            return pa.concat_arrays([_cast(piece, dtypes[None]) for piece in pieces])
+            return pa.concat_arrays([cast(piece, dtypes[None]) for piece in pieces])
         if isinstance(first, pa.ChunkedArray):
             chunks = [chunk for piece in pieces for chunk in piece.chunks]
-            chunks = [_cast(chunk, dtypes[None]) for chunk in chunks]
+            chunks = [cast(chunk, dtypes[None]) for chunk in chunks]
             return self.copy(pa.chunked_array(chunks, dtypes[None]))
         target = first.schema
         if not all(piece.schema == target for piece in pieces):

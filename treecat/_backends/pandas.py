@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .._backend import (
+    BLANK,
     Backend,
     CopyValues,
     Dtypes,
@@ -20,8 +21,9 @@ from .._backend import (
 )
 from .._dtypes import NUMPY_DTYPES, common_name
 from .._errors import Fault
-from . import pandas_files
+from . import pandas_arrow, pandas_files
 from .numpy import NUMPY
+from .pandas_arrow import is_arrow, to_arrow, with_own_buffers, with_values
 from .registry import backend_named
 
 _CLASSES = (pd.DataFrame, pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
@@ -66,7 +68,48 @@ def _codes(column: Any, dtype: Any) -> Any:
 
 
 def _holds_lists(column: Any) -> bool:
-    return column.dtype.kind == "O" and any(map(pd.api.types.is_list_like, column.dropna()[:1]))
+    if column.dtype.kind != "O" or not len(column):
+        return False
+    return bool(pd.api.types.is_list_like(column.iloc[column.notna().argmax()]))
+
+
+def _is_text(dtype: Any) -> bool:
+    """Object counts as text."""
+    try:
+        return bool(pd.api.types.is_string_dtype(dtype))
+    except NotImplementedError:  # one of Arrow's layouts that pandas does not know
+        return False
+
+
+def _is_blank(column: Any) -> bool:
+    if column.dtype.kind == "f":  # Arrow's NaN is not missing to pandas
+        return bool(np.isnan(column.to_numpy(float, na_value=np.nan)).all())
+    return bool(np.all(pd.isna(column)))
+
+
+def _cast(column: Any, dtype: Any) -> Any:
+    if column.dtype == dtype:
+        return column
+    if is_arrow(dtype):
+        return pandas_arrow.cast(column, dtype)
+    if dtype == _OBJECT or not _is_blank(column):
+        return column.astype(dtype)
+    # astype would refuse some missing values, and make others the text "nan".
+    return with_values(column, pd.array([], dtype).take([-1] * len(column), allow_fill=True))
+
+
+def _with_dtypes(frame: Any, dtypes: Dtypes) -> Any:
+    found = _dtypes(frame)
+    if found != dtypes:
+        frame = frame.copy(deep=False)
+        for position, (name, dtype) in enumerate(found.items()):
+            if dtype != dtypes[name]:
+                frame.isetitem(position, _cast(frame.iloc[:, position], dtypes[name]))
+    return frame
+
+
+def _concat(pieces: Iterable[Any]) -> Any:
+    return with_own_buffers(pd.concat(pieces, sort=False))
 
 
 class Pandas(Backend):
@@ -80,7 +123,7 @@ class Pandas(Backend):
 
     def take(self, leaf: Any, index: Any, axis: int) -> Any:
         if not isinstance(index, (int, slice)):
-            return leaf.take(index)
+            return pandas_arrow.take(leaf, index)
         if isinstance(index, int) and isinstance(leaf, pd.DataFrame) and len(set(leaf.dtypes)) > 1:
             # pandas would cast the row to one numeric dtype, and round large integers.
             return leaf.iloc[index : index + 1].astype(object).iloc[0]
@@ -88,12 +131,12 @@ class Pandas(Backend):
 
     def copy(self, leaf: Any) -> Any:
         if isinstance(leaf, pd.Index):
-            return leaf.copy(deep=True)
+            return with_own_buffers(leaf.copy(deep=True))
         if not isinstance(leaf, _LABELLED):
             return super().copy(leaf)
         copy = leaf.copy()
         copy.index = leaf.index.copy(deep=True)
-        return copy
+        return with_own_buffers(copy)
 
     def traits(self, leaf: Any, options: LeafOptions) -> Traits:
         cls = next(cls for cls in _CLASSES if isinstance(leaf, cls))
@@ -107,13 +150,28 @@ class Pandas(Backend):
             return next((d for d in typed if isinstance(d, _Categories) and len(typed) == 1), None)
         if set(found) == {np.dtype(bool), _OBJECT}:  # how a blank among booleans is read
             return _OBJECT
-        if all(map(pd.api.types.is_string_dtype, found)):  # object counts as one
+        if all(map(is_arrow, found)):
+            return pandas_arrow.common_dtype(found, exact_integers)
+        if all(map(_is_text, found)):
             return pd.concat([pd.Series([], dtype=dtype) for dtype in found]).dtype
         names = [getattr(dtype, "numpy_dtype", dtype).name for dtype in found]
         name = common_name(names, exact_integers=exact_integers)
         if name is None or all(isinstance(dtype, np.dtype) for dtype in found):
             return name and np.dtype(name)
         return pd.array(np.empty(0, name)).dtype  # the nullable one
+
+    def column_numbers(self, leaf: Any, name: Hashable) -> Any:
+        column = leaf if name is None else leaf[name]
+        if _is_blank(column):
+            return BLANK
+        return np.asarray(column) if column.dtype.kind in "iuf" else None
+
+    def with_missing(self, dtype: Any, exact_integers: bool) -> Any:
+        if not isinstance(dtype, np.dtype) or dtype.kind not in "biu":
+            return dtype
+        if dtype.kind == "b":
+            return _OBJECT
+        return self.common_dtype([dtype, np.dtype(float)], None, exact_integers)
 
     def concat(self, pieces: Sequence[Any], options: LeafOptions, dtypes: Dtypes) -> Any:
         first = pieces[0]
@@ -122,8 +180,8 @@ class Pandas(Backend):
         categorical = [name for name, dtype in dtypes.items() if isinstance(dtype, _Categories)]
         plain = {name: dtype for name, dtype in dtypes.items() if name not in categorical}
         frames = [piece[list(plain)] for piece in pieces] if categorical else pieces
-        frames = [frame if _dtypes(frame) == plain else frame.astype(plain) for frame in frames]
-        joined = pd.concat(frames, sort=False) if len(frames) > 1 else self.copy(frames[0])
+        frames = [_with_dtypes(frame, plain) for frame in frames]
+        joined = _concat(frames) if len(frames) > 1 else self.copy(frames[0])
         for name in categorical:
             joined[name] = self._concat_columns(
                 [piece[name].array for piece in pieces], dtypes[name]
@@ -145,7 +203,7 @@ class Pandas(Backend):
             len(piece) and piece.columns.equals(first.columns) and piece.dtypes.tolist() == dtypes
             for piece in pieces
         )
-        return pd.concat(pieces, sort=False) if are_alike else None
+        return _concat(pieces) if are_alike else None
 
     def _concat_columns(self, pieces: Sequence[Any], dtype: Any) -> Any:
         first = pieces[0]
@@ -157,12 +215,12 @@ class Pandas(Backend):
                 index = first.index.append([piece.index for piece in pieces[1:]])
                 return pd.Series(values, index.copy(deep=True), name=first.name)
             return pd.Index(values, name=first.name) if isinstance(first, pd.Index) else values
-        pieces = [piece if piece.dtype == dtype else piece.astype(dtype) for piece in pieces]
+        pieces = [_cast(piece, dtype) for piece in pieces]
         if len(pieces) == 1:
             return self.copy(pieces[0])
         if isinstance(first, pd.Index):
-            return pieces[0].append(pieces[1:])
-        joined = pd.concat(map(pd.Series, pieces))
+            return with_own_buffers(pieces[0].append(pieces[1:]))
+        joined = _concat(map(pd.Series, pieces))
         return joined if isinstance(first, pd.Series) else joined.array
 
     def encode(self, leaf: Any) -> Any:
@@ -190,9 +248,8 @@ class Pandas(Backend):
     def ragged(self, leaf: Any) -> Ragged | list[Any] | None:
         if isinstance(leaf, pd.DataFrame):
             return None
-        if isinstance(leaf.dtype, pd.ArrowDtype):
-            values = getattr(leaf, "array", leaf).__arrow_array__()
-            return backend_named("pyarrow").ragged(values)  # type: ignore[no-any-return]
+        if is_arrow(leaf.dtype):
+            return backend_named("pyarrow").ragged(to_arrow(leaf))  # type: ignore[no-any-return]
         return NUMPY.ragged(np.asarray(leaf)) if leaf.dtype == _OBJECT else None
 
     def columns(self, leaf: Any) -> dict[Hashable, Any] | None:

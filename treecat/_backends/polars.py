@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from .._backend import (
+    BLANK,
     Backend,
     Dtypes,
     Encoded,
@@ -27,7 +28,8 @@ def _name(dtype: Any) -> str:
 
 
 def _cast(column: Any, dtype: Any) -> Any:
-    if column.dtype.is_float() and not dtype.is_float():  # it is blank, and NaN would become text
+    is_nan = column.dtype.is_float() and not dtype.is_float()  # which would become text
+    if is_nan or column.null_count() == len(column):
         return pl.Series(column.name, dtype=dtype).clear(len(column))
     return column.cast(dtype)
 
@@ -69,6 +71,8 @@ class Polars(Backend):
 
     def column_numbers(self, leaf: Any, name: Hashable) -> Any:
         column = leaf if name is None else leaf[name]
+        if column.null_count() == len(column):
+            return BLANK
         return column.to_numpy() if is_numeric(_name(column.dtype)) else None
 
     def concat(self, pieces: Sequence[Any], options: LeafOptions, dtypes: Dtypes) -> Any:

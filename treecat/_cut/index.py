@@ -29,7 +29,10 @@ def as_array(index: Any, name: str, kinds: str = "biu") -> Any:
     elif isinstance(index, Sequence) and not isinstance(index, (str, bytes)):
         array = _from_sequence(index, name)
     else:
-        array = np.asarray(index)
+        try:
+            array = np.asarray(index)
+        except ValueError:  # such as pd.col("a") > 1, which answers to any attribute
+            raise TypeError(f"The {name} must hold numbers, not {noun(index)}.") from None
     if array.size and array.dtype.kind not in kinds:
         found = f"dtype {array.dtype}" if array.ndim else noun(index)
         raise TypeError(

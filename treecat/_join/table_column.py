@@ -77,7 +77,10 @@ class TableColumn(Column):
         state = self._by_value.get(name)
         if state is None:
             try:
-                return known.add(dtype, index, self._common, _shown, where)
+                by_dtype = known.add(dtype, index, self._common, _shown, where)
+                # Booleans become numbers beside numbers, but not beside a blank.
+                if self.backend.stacks or len(set(map(_is_bool, by_dtype.seen))) == 1:
+                    return by_dtype
             except Fault:
                 if self.backend.stacks:  # it holds arrays, whose dtypes were chosen
                     raise
@@ -88,13 +91,19 @@ class TableColumn(Column):
                     state = self._with_values(state, part, name, found, number, where)
         state = self._with_values(state, piece, name, dtype, index, where)
         self._by_value = self._by_value | {name: state}
-        # A blank among integers needs floats. Text and dates have missing values of their own.
-        common = self._common({*state.filled.seen, *state.blank}, state.are_exact)
-        if common is None and not any(_is_whole(dtype) for dtype in state.filled.seen):
-            common = state.filled.common
+        common = self._common_by_value(state)
         if common is None:
             known.add(dtype, index, lambda found: None, _shown, where)
         return DtypeSet(common, known.seen | {dtype: known.seen.get(dtype, index)})
+
+    def _common_by_value(self, state: _ByValue) -> Any:
+        filled = state.filled
+        if not filled.seen:
+            return min(state.blank, key=str)
+        common = self._common({*filled.seen, *state.blank}, state.are_exact)
+        if state.blank and (common is None or _is_bool(filled.common)):
+            return self.backend.with_missing(filled.common, state.are_exact)
+        return common
 
     def _with_values(
         self, state: _ByValue, piece: Any, name: Hashable, dtype: Any, index: int, where: str
@@ -124,6 +133,10 @@ class TableColumn(Column):
 
 def _shown(dtype: Any) -> str:
     return str(dtype)[:100]
+
+
+def _is_bool(dtype: Any) -> bool:
+    return str(dtype).lower().startswith("bool")
 
 
 def _is_whole(dtype: Any) -> bool:
