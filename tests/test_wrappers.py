@@ -11,6 +11,7 @@ from torch.distributed.functional_collectives import AsyncCollectiveTensor
 from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
 
 import treecat
+import treecat.distributed
 
 from .backends import assert_same, every_way, refusal
 
@@ -32,6 +33,8 @@ def test_a_dtensor_is_cut_in_order_and_joined_with_its_kind(cat, dtensor):
         refusal(treecat.convert, dtensor, "numpy"),
         refusal(treecat.take, dtensor, [2]),
         refusal(list, treecat.iter_batches(dtensor, 2, shuffle=True)),
+        refusal(treecat.iter_batches, dtensor, 2, shard=(0, 2)),
+        refusal(treecat.distributed.map_batches, len, {"x": dtensor}, 2),
         refusal(cat, [X, dtensor]),
         refusal(cat, [X.numpy(), dtensor]),
     ):

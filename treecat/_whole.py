@@ -20,7 +20,8 @@ def convert(tree: Any, library: Literal["numpy", "torch", "jax"], *, floats: Any
     """The tree with every array of numbers in one library. Other leaves stay as they are.
 
     NumPy and torch share memory where they can, and NumPy gets a read-only view of a JAX array.
-    Between JAX and anything that can be written to, there is a copy.
+    Between JAX and anything that can be written to, there is a copy. Resizing a tensor in place
+    moves its memory, so convert it again afterwards.
 
     Args:
         tree: Any tree.

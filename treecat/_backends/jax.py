@@ -152,7 +152,7 @@ class Jax(ArrayBackend):
                 device = jax.local_devices(backend=platform)[int(number or 0)]
             except RuntimeError, IndexError:
                 problem = f"is a JAX array, and JAX has no device {device}"
-                raise Fault(problem, "Pass one of jax.devices().") from None
+                raise Fault(problem, "Pass one of jax.devices(), or a sharding.") from None
         try:
             return jax.device_put(leaf, device)
         except ValueError as error:

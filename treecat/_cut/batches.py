@@ -252,6 +252,8 @@ def iter_batches[T](
         raise explain(fault) from None
     schedule = Schedule(data.rows, size, bool(drop_last), lengths, budget)
     schedule.set_shard(shard)
+    if schedule.shard is not None:
+        cutter.require_local(data)
     is_global = shuffle and seed is None and generator is None
     library = shuffling_library(cutter.backends_of(data) if is_global else ())
     schedule.set_order(shuffle, seed, generator, sampler, batch_sampler, library)

@@ -69,6 +69,18 @@ class Cutter:
             if backend.gives_trees or backend in (ROWS, WHOLE):
                 yield from (inner for inner, _ in leaves_in(leaf))
 
+    def require_local(self, data: Data) -> None:
+        """For data of which each rank will cut other rows."""
+
+        def check(backend: Backend, leaf: Any, length: int | None) -> None:
+            if length is not None:
+                backend.require_local(leaf)
+
+        try:
+            data.schema.map(check, data.schema.backends, data.leaves, data.lengths)
+        except Fault as fault:
+            raise explain(fault) from None
+
     def batches(self, data: Data, epoch: Epoch, threads: ExitStack) -> Iterator[Any]:
         """`threads` gets what ends the prefetching. The iterator may raise Fault, for `explain`."""
         if not epoch.batch_count:

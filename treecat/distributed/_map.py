@@ -62,6 +62,7 @@ def map_batches[T, R](
     with channel.sharing_failure():
         options = Options(dim, lists, whole, pad, pad_side)
         job = Job(fn, tree, batch_size, options, aligned, pad_last, device, directory, resume)
+        job.cutter.require_local(job.data)
         _require_same_job(channel, job)
         progress = progress and not channel.own
         if directory is not None:

@@ -147,6 +147,10 @@ class Torch(ArrayBackend):
             raise Fault(f"is a torch tensor, which cannot go to a {type(device).__name__}", remedy)
         return _like(leaf, leaf.to(device))
 
+    def require_local(self, leaf: Any) -> None:
+        if is_dtensor(leaf):
+            raise wrapper_fault(leaf, "cut differently on each rank")
+
     def encode(self, leaf: Any) -> Any:
         if leaf.layout is not torch.sparse_coo and str(leaf.layout) not in _SPARSE_LAYOUTS:
             return NotImplemented
