@@ -59,6 +59,13 @@ def test_booleans_beside_numbers_are_numbers(cat):
     assert joined.reset_index(drop=True).equals(pd.Series([1, np.nan, 2]))
 
 
+@every_way
+def test_what_cannot_hold_a_blank_is_refused(cat):
+    for values in (pd.arrays.SparseArray([2**60 + 1]), [pd.Interval(0, 2**60 + 1)]):
+        assert "No dtype" in str(refusal(cat, [pd.Series(values), pd.Series([np.nan])]))
+    assert "No dtype" in str(refusal(cat, [pd.MultiIndex.from_tuples([(1, 2)]), pd.Index([1])]))
+
+
 def test_an_expression_is_no_index():
     with pytest.raises(TypeError, match="Expression"):
         treecat.take(pd.DataFrame({"a": [1]}), pd.col("a") > 0)

@@ -84,7 +84,7 @@ def _is_text(dtype: Any) -> bool:
 def _is_blank(column: Any) -> bool:
     if column.dtype.kind == "f":  # Arrow's NaN is not missing to pandas
         return bool(np.isnan(column.to_numpy(float, na_value=np.nan)).all())
-    return bool(np.all(pd.isna(column)))
+    return not isinstance(column, pd.MultiIndex) and bool(pd.isna(column).all())
 
 
 def _cast(column: Any, dtype: Any) -> Any:
@@ -167,6 +167,8 @@ class Pandas(Backend):
         return np.asarray(column) if column.dtype.kind in "iuf" else None
 
     def with_missing(self, dtype: Any, exact_integers: bool) -> Any:
+        if isinstance(dtype, (pd.SparseDtype, pd.IntervalDtype)) and dtype.subtype.kind in "biu":
+            return None
         if not isinstance(dtype, np.dtype) or dtype.kind not in "biu":
             return dtype
         if dtype.kind == "b":
