@@ -121,6 +121,8 @@ LIMITS = {
     "treecat._backends.chunked.PAGE_BYTES": 1,
     "treecat._backends.chunked.SLAB_BYTES": 100,
     "treecat._cut.loop.BLOCK_BYTES": 100,
+    "treecat._cut.pad.BLOCK_BYTES": 200,
+    "treecat._map.trimmed_column.SLAB_BYTES": 60,
     "treecat._cut.loop.SPARE_BYTES": 100,
     "treecat._cut.windows.WINDOW_BYTES": 1000,
     "treecat._memory.ALIGNED_BYTES": 16,

@@ -241,6 +241,22 @@ def batches_are_shared_by_their_cost(rank, world):
 
 
 @check
+def outputs_of_padded_batches_are_those_of_one_process(rank, world):
+    tokens = [[n + 1] * length for n, length in enumerate([1, 2, 3, 1, 4, 2])]
+
+    def batches(size=2, **options):
+        return treecat.iter_batches(tokens, size, pad=0, to="torch", device=DEVICE, **options)
+
+    for options in ({}, {"pad": -1}, {"pad": -1, "pad_side": "left"}):
+        expected = treecat.map_batches(lambda ids: ids + 1, batches(), trim=[()], **options)
+        found = map_batches(lambda ids: ids + 1, batches(max_tokens=4), trim=[()], **options)
+        assert_same(found, expected)
+    # Each rank sees only one width.
+    assert "trim=" in str(refusal(map_batches, lambda ids: ids + 1, batches(6 // world), pad=0))
+    assert map_batches(lambda ids: int(ids[0, 0]), batches(1, max_tokens=4)) == [1, 2, 3, 4, 5, 6]
+
+
+@check
 def a_list_that_is_unclear_on_one_rank_is_read_as_on_another(rank, world):
     found = map_batches(lambda x: {"x": x, "layers": [x] * 4}, arange(10), 4)
     assert_same(found["layers"], [arange(10)] * 4)
@@ -280,7 +296,7 @@ def stored_job(rank, world):
 
     batches = treecat.iter_batches(np.arange(40), 2, lengths=np.arange(40) % 5)
     found = map_batches(step, batches, directory=os.environ["JOB"], resume=True)
-    firsts = [int(rows[0]) for rows in batches]
+    firsts = [int(rows[0]) for rows in sorted(batches, key=min)]
     assert_same(found, {"x": torch.arange(40) * 2, "ids": [*range(40)], "n": firsts})
 
 
@@ -301,6 +317,8 @@ def jax_and_tables_travel_too(rank, world):
     found, expected = all_gather(tree(rank)), treecat.cat(map(tree, range(world)))
     assert_same(found[0], expected[0])
     pd.testing.assert_frame_equal(found[1], expected[1])
+    batches = treecat.iter_batches(np.arange(7), 2, lengths=np.arange(7) % 3)
+    pd.testing.assert_series_equal(map_batches(pd.Series, batches), pd.Series(np.arange(7)))
 
 
 if __name__ == "__main__":

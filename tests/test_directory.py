@@ -35,8 +35,16 @@ def test_np_load_opens_the_files(xp, cat, tmp_path):
 @pytest.mark.only("numpy", "torch")
 def test_the_result_is_mapped_from_its_file(xp, tmp_path):
     result = treecat.cat([xp.arange(3)], directory=tmp_path)
+    np.load(tmp_path / "0-array.npy", "r+")[0] = 7
+    assert result.tolist() == [7, 1, 2]
+
+
+@pytest.mark.only("numpy", "torch")
+@pytest.mark.parametrize("cat", [treecat.cat, collected])
+def test_writing_to_a_result_leaves_its_files_alone(xp, cat, tmp_path):
+    result = cat([xp.arange(3)], directory=tmp_path)
     result[0] = 7
-    assert np.load(tmp_path / "0-array.npy").tolist() == [7, 1, 2]
+    assert (result.tolist(), treecat.load(tmp_path).tolist()) == ([7, 1, 2], [0, 1, 2])
 
 
 @pytest.mark.parametrize("dim", [0, 1])

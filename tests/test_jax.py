@@ -224,3 +224,49 @@ def test_a_class_that_is_all_static_is_stored(tmp_path):
 def test_the_static_field_that_differs_is_named():
     items = [Episode(jnp.ones(1), name) for name in "ab"]
     assert "static 'name'" in str(refusal(treecat.cat, items))
+
+
+@pytest.mark.parametrize("make", [np.arange, jnp.arange])
+def test_a_compiled_function_does_not_get_one_order_for_all_its_calls(make):
+    outside = treecat.iter_batches(make(4), 2, shuffle=True, seed=0)
+    for first in (
+        lambda: next(treecat.iter_batches(make(4), 2, shuffle=True)),
+        lambda: next(iter(outside)),
+        lambda: treecat.map_batches(lambda x: x, outside),
+    ):
+        assert "jax.random.permutation" in str(refusal(jax.jit(first)))
+
+    def seeded():
+        return next(treecat.iter_batches(make(4), 2, shuffle=True, seed=0))
+
+    assert jax.jit(seeded)().tolist() == seeded().tolist()
+
+
+def test_a_function_that_is_only_differentiated_may_shuffle():
+    def total(x):
+        return sum(batch.sum() for batch in treecat.iter_batches(x, 2, shuffle=True))
+
+    assert jax.grad(total)(jnp.ones(3)).tolist() == [1, 1, 1]
+
+
+def test_the_advice_on_float64_batches_can_be_followed():
+    x = np.array([0.1, 0.2])
+    advice = str(refusal(list, treecat.iter_batches(x, 2, to="jax")))
+    assert "astype" in advice
+    assert "floats=" not in advice
+    assert next(treecat.iter_batches(x.astype("float32"), 2, to="jax")).dtype == jnp.float32
+
+
+def test_widths_leave_a_step_few_shapes_to_compile():
+    tokens, shapes = [[1] * (1 + n % 30) for n in range(200)], []
+
+    @jax.jit
+    def step(ids):
+        shapes.append(ids.shape)
+        return {"count": ids.sum(1), "tags": ids + 1}
+
+    batches = treecat.iter_batches(tokens, max_tokens=96, pad=0, widths=[8, 16, 32], to="jax")
+    result = treecat.map_batches(step, batches, pad_last=True, trim=["tags"])
+    assert shapes == [(3, 32), (6, 16), (12, 8)]
+    assert result["count"].tolist() == [*map(len, tokens)]
+    assert [row.tolist() for row in result["tags"]] == [[2] * len(row) for row in tokens]

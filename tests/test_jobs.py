@@ -145,7 +145,7 @@ def test_resuming_runs_only_what_is_left(error, tmp_path, capsys):
         assert_same(result, map_batches(Step(), DATA, 2))
     shown = capsys.readouterr().err
     assert ("6/8" in shown, "0/8" in shown) == (True, False)
-    assert names(tmp_path) == ["0-x.npy", "treecat.bin"]
+    assert names(tmp_path) == ["0-x.npy", "1-boxes.offsets.npy", "1-boxes.values.npy"]
 
 
 def test_a_job_stored_in_format_1_is_resumed(tmp_path):

@@ -136,7 +136,7 @@ def test_to_converts_each_batch(xp, prefetch):
     assert_same(first, expected | {"ids": xp([[1, 0], [1, 1]], "i4")})
 
 
-def test_map_batches_restores_the_order_of_rows_and_not_of_batches(xp):
+def test_map_batches_restores_the_order_of_rows_and_lists_batches_by_their_lowest(xp):
     def step(batch):
         ids, rows = batch
         return {
@@ -148,7 +148,7 @@ def test_map_batches_restores_the_order_of_rows_and_not_of_batches(xp):
 
     batches = iter_batches((TOKENS, [*range(11)]), max_tokens=8, pad=0)
     expected = {"ids": xp(treecat.stack(TOKENS, pad=0), "int32"), "rows": [*range(11)]}
-    sizes = {"n": [1, 1, 2, 4, 3], "loss": xp([1, 1, 2, 4, 3], "int32")}
+    sizes = {"n": [2, 3, 1, 4, 1], "loss": xp([2, 3, 1, 4, 1], "int32")}
     assert_same(map_batches(step, batches, pad=0), expected | sizes)
     sampled = iter_batches(np.arange(5), 2, sampler=[4, 1, 4])
     assert map_batches(lambda rows: rows, sampled, pad_last=True).tolist() == [1, 4, 4]

@@ -195,7 +195,7 @@ def copied(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"version": 1', '"version": 2', "Upgrade"),
+        ('"version": 1', '"version": 3', "Upgrade"),
         ('"a"', '"b"', "edited"),
         ("}}", "", "damaged"),
         ("1-out.a.npy", "../outside.npy", "no file name"),

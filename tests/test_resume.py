@@ -109,9 +109,9 @@ def test_a_state_that_does_not_fit_is_refused_and_changes_nothing():
     other, twin = (iter_batches(np.arange(9), 4, shuffle=True, seed=1) for _ in range(2))
     for bad, words in [
         (state | {"rows": 10}, "10 rows"),
-        (state | {"version": 2}, "Upgrade"),
+        (state | {"version": 3}, "Upgrade"),
         (state | {"order": "unshuffled"}, "same shuffle"),
-        (state | {"pass": state["pass"] | {"checksum": 0}}, "drawn again"),
+        (state | {"pass": json.loads(state["pass"]) | {"checksum": 0}}, "drawn again"),
         (state | {"sources": {"generator": "AAAA"}}, "not a state_dict"),
         ({}, "not a state_dict"),
     ]:
@@ -179,3 +179,70 @@ def test_repr_says_what_the_batches_hold():
     expected = "3 batches of 5 rows with ['x'], ['y']; batch_size=2, shuffled"
     assert repr(batches) == f"<treecat.Batches: {expected}>"
     assert "batches of 5 rows" in repr(iter_batches(np.arange(5), 2, sampler=iter([1])))
+
+
+def keys_of(state):
+    """As torch.distributed.checkpoint flattens them."""
+    return {key: keys_of(x) if isinstance(x, dict) else None for key, x in state.items()}
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_a_state_has_the_same_keys_at_every_moment(order):
+    batches = iter_batches(np.arange(23), 4, **ORDERS[order](0))
+    first = keys_of(batches.state_dict())
+    assert [keys_of(batches.state_dict()) for _ in batches] == [first] * len(list(batches))
+    assert keys_of(batches.state_dict()) == first
+
+
+@pytest.mark.parametrize("options", [{}, {"lengths": np.arange(23) % 5}, {"shard": (1, 2)}])
+def test_set_epoch_gives_that_pass_of_the_seed(options):
+    def make():
+        return iter_batches(np.arange(23), 4, shuffle=True, seed=3, **options)
+
+    expected, batches = passes(make(), 6), make()
+    for number in (2, 3, 0, 0, 4):
+        next(batches)
+        batches.set_epoch(number)
+        assert passes(batches, 2) == expected[number : number + 2]
+
+
+@pytest.mark.parametrize("order", ["none", "seed", "generator"])
+@pytest.mark.parametrize("is_numbered", [False, True])
+def test_a_loaded_pass_goes_on_after_its_own_set_epoch(order, is_numbered):
+    def make():
+        return iter_batches(np.arange(8), 4, **ORDERS[order](0))
+
+    expected, batches = passes(make(), 3), make()
+    passes(batches, 1)
+    if is_numbered:
+        batches.set_epoch(1)
+    middle, end = (batches.state_dict() for _ in batches)
+    for state, number, rest in [(middle, 1, expected[1][1:]), (end, 2, expected[2])]:
+        resumed = make()
+        resumed.load_state_dict(state)
+        resumed.set_epoch(number)
+        assert passes(resumed, 1) == [rest]
+
+
+def test_set_epoch_reaches_a_sampler_and_moves_a_fresh_generator_on():
+    class Rotating:
+        def set_epoch(self, epoch):
+            self.epoch = epoch
+
+        def __iter__(self):
+            return iter(np.roll(range(3), getattr(self, "epoch", 0)))
+
+    batches = iter_batches(np.arange(3), 3, sampler=Rotating())
+    batches.set_epoch(1)
+    assert passes(batches, 1) == [[[2, 0, 1]]]
+    first, second = (iter_batches(np.arange(9), 9, **ORDERS["generator"](0)) for _ in "ab")
+    second.set_epoch(2)
+    assert passes(second, 1) == passes(first, 3)[2:]
+
+
+def test_a_state_by_length_names_the_batch_size_that_it_needs():
+    options = {"lengths": np.arange(23) % 5, "shuffle": True, "seed": 0}
+    batches = iter_batches(np.arange(23), 4, **options)
+    next(batches)
+    with pytest.raises(ValueError, match="batch_size"):
+        iter_batches(np.arange(23), 5, **options).load_state_dict(batches.state_dict())

@@ -1,5 +1,6 @@
 """Data on disk: HDF5, Zarr, Hugging Face data sets, and tables in chunks."""
 
+import json
 import threading
 import time
 import tracemalloc
@@ -189,7 +190,7 @@ def test_a_closed_file_is_a_clear_error(tmp_path):
         next(batches)
     for call in (lambda: next(batches), lambda: take(data, 0), lambda: iter_batches(file, 2)):
         assert "closed" in str(refusal(call))
-    assert batches.state_dict()["pass"]["position"] == 2
+    assert json.loads(batches.state_dict()["pass"])["position"] == 2
 
 
 @needs_hdf5
@@ -295,7 +296,7 @@ WITH_TOKENS = {
 @pytest.mark.parametrize("name", WITH_TOKENS)
 def test_token_columns_are_padded_and_measured(name):
     data, seen = WITH_TOKENS[name](), []
-    options = {"lengths": [*map(len, TOKENS)]} if name in ("transform", "pandas data set") else {}
+    options = {"lengths": [*map(len, TOKENS)]} if name == "transform" else {}
     pad = {"ids": 0, "labels": -100}
     for batch in iter_batches(data, max_tokens=16, shuffle=True, pad=pad, to="torch", **options):
         rows = np.asarray(batch["n"]).tolist()

@@ -470,7 +470,7 @@ def test_a_loaded_array_stays_mapped_as_a_tensor(tmp_path):
     tensor[0] = -1
     assert (written[5], tensor[1]) == (5, 6)
     if sys.platform == "linux":
-        written[-1] = 7
+        np.load(tmp_path / "0-array.npy", "r+")[-1] = 7
         assert tensor[-1] == 7  # so it was not read before
 
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import array_api_compat
@@ -59,6 +60,7 @@ class ArrayBackend(Backend):
 
     stacks = has_devices = True
     has_read_only_arrays = True
+    compiles_each_shape = False
     shares_results = False  # whether it joins into memory that other processes can map
 
     def __init__(self, library: str, needs_example: bool = False) -> None:
@@ -117,6 +119,14 @@ class ArrayBackend(Backend):
     def is_traced(self, array: Any) -> bool:
         """Whether the values are unknown to Python, as inside a compiled function."""
         return False
+
+    def require_index(self, array: Any) -> None:
+        """Refuses an index that its own library would read in another way than `take` does."""
+
+    def split(self, array: Any, edges: Sequence[int], axis: int = 0) -> list[Any]:
+        """The stretches of the first axis between the edges, each with that axis at `axis`."""
+        parts = [self.take(array, slice(*edge), 0) for edge in pairwise(edges)]
+        return [self.namespace(array).moveaxis(part, 0, axis) for part in parts] if axis else parts
 
     def dtype_named(self, name: str, like: Any) -> Any:
         """The library's dtype of that name, or None if it has none."""

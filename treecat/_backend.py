@@ -5,13 +5,14 @@ A method that cannot give the right result raises Fault.
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
-from ._errors import Fault
+from ._errors import Fault, Path
 
 RowNumbers = npt.NDArray[np.int64]
 Shape = tuple[int, ...]
@@ -21,14 +22,24 @@ NOTHING: Mapping[Any, Any] = {}
 BLANK = np.array([np.nan])
 
 
+class Objection(NamedTuple):
+    """Why a leaf's fill must not be used, should the leaf need padding."""
+
+    problem: str
+    remedy: str
+    spares_integers: bool = False
+
+
 class LeafOptions(NamedTuple):
     """The options of a call, as they apply to one path."""
 
-    axis: int = 0
+    axis: Any = 0  # a number, or a name for a backend that has them
     fill: Any = None
     side: str = "right"
     keeps_lists: bool = False  # whether lists="rows" covers the path
     stack: bool = False  # whether pieces are joined along a new axis
+    is_fill_its_own: bool = False  # whether `pad` names exactly this path
+    objection: Objection | None = None
 
 
 class Summary(NamedTuple):
@@ -48,7 +59,6 @@ class Traits(NamedTuple):
     device: Any = None  # None for a leaf that goes wherever it is needed
     dtypes: Dtypes = NOTHING
     metadata: Mapping[str, Any] = NOTHING  # what the result has only once, such as attributes
-    labels: Any = None  # of the rows, in a library that aligns by label
 
 
 class Ragged(NamedTuple):
@@ -57,6 +67,15 @@ class Ragged(NamedTuple):
     values: Any  # a NumPy array
     lengths: RowNumbers
     library: str = "numpy"  # in which padded batches are wanted
+    inner: tuple[RowNumbers, ...] = ()  # for lists of lists: the lengths at each further depth
+
+
+class Numbering(IntEnum):
+    """How surely a table's labels count its rows from 0, and are no labels of the data's."""
+
+    NO = 0
+    BY_VALUE = 1
+    BY_DEFAULT = 2  # its library gave it these for want of others
 
 
 class Encoded(NamedTuple):
@@ -96,6 +115,7 @@ class Backend:
     stacks = False  # whether `concat` can add an axis. If not, `stack` lists the samples.
     is_handle = False  # whether copying a leaf might read a whole file
     has_devices = False
+    has_named_axes = False
     is_thread_safe = True  # whether a prefetching thread may make its leaves
     is_stored_as_container = False  # whether a rule for containers takes it apart for a file
     gives_trees = False  # whether `take` gives a container, whose lists `pad=` may be meant for
@@ -146,6 +166,10 @@ class Backend:
     def decode(self, parts: Any) -> Any:
         raise NotImplementedError
 
+    def is_restored(self, leaf: Any, decoded: Any) -> bool:
+        """Whether `decode` gave the leaf back. If not, it is stored in another way."""
+        return type(decoded) is type(leaf) and self.summary(decoded)[:3] == self.summary(leaf)[:3]
+
     # Optional hooks
 
     def try_concat(self, pieces: Sequence[Any], options: LeafOptions) -> Any:
@@ -166,9 +190,36 @@ class Backend:
         """For `pad=`: rows that may differ in length, packed already or as a list."""
         return None
 
-    def padded(self, batch: Any, options: LeafOptions) -> Any:
-        """For `pad=`: a batch of a leaf that describes the ragged rows at its path."""
+    def holds_lists(self, leaf: Any) -> bool:
+        """For `pad=`: whether a table's column is one of lists. It does not read them."""
+        return False
+
+    def stored_lengths(self, leaf: Any) -> dict[Path, RowNumbers] | None:
+        """The lengths of a handle's ragged rows, by their path within it, if it knows them."""
+        return None
+
+    def padded(self, batch: Any, options: LeafOptions, least: int) -> Any:
+        """For `pad=`: a batch of a leaf that describes the rows at its path, at least so wide."""
         return batch
+
+    def as_array(self, leaf: Any) -> Any:
+        """A table's column as a leaf whose batches are arrays. None if none could hold it."""
+        return None
+
+    def labels(self, leaf: Any, axis: Any) -> Any:
+        """The rows' pandas Index, in a library that aligns by label. Or else None."""
+        return None
+
+    def are_labels(self, leaf: Any) -> bool:
+        """Whether its library would take the leaf for labels, if it were an index."""
+        return False
+
+    def numbering(self, leaf: Any) -> Numbering:
+        return Numbering.NO
+
+    def renumbered(self, leaf: Any) -> Any:
+        """The table with labels that count from 0."""
+        return leaf
 
     def column_numbers(self, leaf: Any, name: Hashable) -> Any:
         """For dtypes that conflict: a column as a NumPy array, or None if it holds no numbers.
@@ -182,7 +233,7 @@ class Backend:
         return dtype
 
     def columns(self, leaf: Any) -> dict[Hashable, Any] | None:
-        """For `pad=`: a table's columns, each a leaf."""
+        """A table's columns, each a leaf of this backend."""
         return None
 
 

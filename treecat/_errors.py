@@ -125,6 +125,10 @@ def other_keys(found: Iterable[Hashable], expected: Iterable[Hashable], noun: st
     return Fault(f"lacks the {noun} {missing}", remedy, "has it")
 
 
+def missing_entries() -> Fault:
+    return Fault("has missing values, which an array cannot hold", "Fill or drop them first.")
+
+
 def integer(name: str, value: Any, least: int | None = None) -> int:
     """An argument that must be an integer."""
     if type(value) is not int:

@@ -54,6 +54,8 @@ def convert(tree: Any, library: Literal["numpy", "torch", "jax"], *, floats: Any
     try:
         return map_leaves(change, tree)
     except Fault as fault:
+        if library == "jax" and "float64" in fault.problem:
+            fault.remedy = 'Pass floats="float32" to round them, or set jax_enable_x64.'
         raise fault.explain("convert", "tree") from None
 
 

@@ -5,15 +5,26 @@ from typing import Any, NamedTuple
 
 import datasets
 import numpy as np
+import pyarrow as pa
 from datasets.formatting import format_table, get_formatter
 
-from .._backend import Backend, Dtypes, LeafOptions, Ragged, Reader, ReadRequest, Summary
-from .._errors import Fault
+from .._backend import (
+    Backend,
+    Dtypes,
+    LeafOptions,
+    Ragged,
+    Reader,
+    ReadRequest,
+    RowNumbers,
+    Summary,
+)
+from .._errors import Fault, Path, missing_entries
 from .._private import private
 from . import arrow
 from .registry import backend_named
 
 _ARRAY_FORMATS = ("numpy", "torch", "jax")
+_EXACT_IN_FLOAT32 = 2**24
 
 
 class View(NamedTuple):
@@ -24,6 +35,8 @@ class View(NamedTuple):
     format: dict[str, Any]
     formatter: Any
     keys: tuple[str, ...] = ()  # the column, and then the fields within it
+    is_dense: bool = False  # whether the column gives NumPy arrays, though it has no format
+    gappy: tuple[str, ...] = ()  # columns whose dtype is that for missing values, in every batch
 
     def select(self, index: Any) -> View:
         rows = index
@@ -37,7 +50,12 @@ class View(NamedTuple):
         return self._replace(table=self.table.select([name]), keys=(name,))
 
     def formatted(self, is_row: bool = False) -> Any:
-        dense = {} if is_row else self._dense_columns()
+        if self.is_dense:
+            values = arrow.BACKEND.as_array(self.table[self.keys[0]])
+            if values is None:
+                raise missing_entries()
+            return values.astype(_wide(values, None))
+        dense = {} if is_row else self._dense_columns() | self._gappy_columns()
         table = self.table.drop_columns(list(dense))
         columns, others = self.format["columns"], self.format["output_all_columns"]
         columns = None if set(table.column_names) <= set(columns) else columns  # None is faster
@@ -51,6 +69,37 @@ class View(NamedTuple):
         for depth, name in enumerate(self.keys):
             rows = [row[name] for row in rows] if depth and not is_row else rows[name]
         return rows
+
+    def _gappy_columns(self) -> dict[str, Any]:
+        """Each is formatted with one more value, which is missing."""
+        found = {}
+        for name in self.gappy:
+            column = self.table[name]
+            table = pa.table({name: pa.chunked_array([*column.chunks, pa.nulls(1, column.type)])})
+            found[name] = format_table(table, name, self.formatter)[:-1]
+        return found
+
+    def with_gaps_found(self) -> View:
+        """A format gives a column another dtype where a value is missing. All batches get that."""
+        if self.format["type"] not in _ARRAY_FORMATS:
+            return self
+        names = [name for name in self.table.column_names if name in self.format["columns"]]
+        return self._replace(gappy=tuple(filter(self._has_gaps, names)))
+
+    def _has_gaps(self, name: str) -> bool:
+        column = self.table[name]
+        if not column.null_count or pa.types.is_nested(column.type):
+            return False
+        if not self.of_own_rows(np.asarray(column.is_null())).any():
+            return False
+        if not pa.types.is_integer(column.type):
+            return True
+        values = np.asarray(column.drop_null())  # float32 must not round what was exact
+        return bool(np.abs(values.astype(float)).max(initial=0) <= _EXACT_IN_FLOAT32)
+
+    def of_own_rows(self, values: Any) -> Any:
+        """From a NumPy array with a value for each row of the table."""
+        return values if self.indices is None else values[np.asarray(self.indices[0])]
 
     def _dense_columns(self) -> dict[str, Any]:
         """Columns of numbers, or of equally long lists of them. The formatter goes row by row."""
@@ -121,8 +170,9 @@ class Datasets(Backend):
         return arrow.write_file(leaf.table), leaf.format["type"], leaf.keys  # for a fingerprint
 
     def reader(self, leaf: Any, axis: int, request: ReadRequest) -> Reader:
-        is_loaded = isinstance(leaf, Loaded)
-        return (_FormattingReader if is_loaded else _LoadingReader)(self, _view(leaf), 0, request)
+        if isinstance(leaf, Loaded):
+            return _FormattingReader(self, leaf, 0, request)
+        return _LoadingReader(self, _view(leaf).with_gaps_found(), 0, request)
 
     def unstack(self, leaf: Any, axis: int) -> Any:
         return super().unstack(_view(leaf), axis)
@@ -141,13 +191,36 @@ class Datasets(Backend):
             return None
         kind = kind if view.keys[0] in view.format["columns"] else None
         values = rows.values.astype(_wide(rows.values, kind), copy=False)
-        return Ragged(values, rows.lengths, kind or "numpy")
+        return rows._replace(values=values, library=kind or "numpy")
+
+    def holds_lists(self, leaf: Any) -> bool:
+        view = _view(leaf)
+        is_column = len(view.keys) == 1 and view.format["type"] != "custom"
+        return is_column and arrow.is_ragged(view.table[view.keys[0]].type)
+
+    def stored_lengths(self, leaf: Any) -> dict[Path, RowNumbers] | None:
+        view = _view(leaf)
+        if view.format["type"] == "custom" or len(view.keys) > 1:
+            return None
+        return {
+            () if view.keys else (name,): view.of_own_rows(arrow.list_lengths(column))
+            for name, column in zip(view.table.column_names, view.table.columns)
+            if arrow.is_ragged(column.type)
+        }
+
+    def as_array(self, leaf: Any) -> Any:
+        view = _view(leaf)
+        if len(view.keys) != 1 or view.format["type"] not in (None, *_ARRAY_FORMATS):
+            return None
+        (name,) = view.keys
+        is_formatted = view.format["type"] is not None and name in view.format["columns"]
+        is_dense = not is_formatted and arrow.is_dense(view.table[name])
+        return view._replace(is_dense=True) if is_dense else None
 
     def columns(self, leaf: Any) -> dict[Hashable, Any] | None:
         view = _view(leaf)
         kind, kwargs = view.format["type"], view.format["format_kwargs"]
-        has_lists = any(map(arrow.is_ragged, view.table.schema.types))
-        if not has_lists or view.keys or kwargs or kind not in (None, *_ARRAY_FORMATS):
+        if view.keys or kwargs or kind not in (None, *_ARRAY_FORMATS):
             return None
         return {name: view.column(name) for name in view.table.column_names}
 

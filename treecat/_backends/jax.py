@@ -7,6 +7,7 @@ from itertools import batched, chain, islice
 from typing import Any
 
 import jax
+import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec, is_single_device_sharding
@@ -88,6 +89,7 @@ def _take_each(array: Any, rows: Any, axis: int) -> list[Any]:
 
 class Jax(ArrayBackend):
     is_thread_safe = False  # JAX dispatches ahead by itself, and its settings belong to the thread
+    compiles_each_shape = True
 
     def namespace(self, array: Any) -> Any:
         return jnp
@@ -191,6 +193,12 @@ class Jax(ArrayBackend):
     def is_traced(self, array: Any) -> bool:
         return _is_tracer(array)
 
+    def split(self, array: Any, edges: Sequence[int], axis: int = 0) -> list[Any]:
+        if _is_tracer(array) or not isinstance(array.dtype, np.dtype):
+            return super().split(array, edges, axis)
+        parts = NUMPY.split(np.asarray(array), edges, axis)
+        return jax.device_put(parts, array.sharding if array.committed else None)  # type: ignore[no-any-return]
+
     def dtype_named(self, name: str, like: Any) -> Any:
         dtype = jnp.dtype(name)
         return dtype if jax.dtypes.canonicalize_dtype(dtype) == dtype else None
@@ -213,9 +221,8 @@ class Jax(ArrayBackend):
         with np.errstate(over="ignore"):
             own = np.array(array, dtype)  # a copy: JAX relies on memory that never changes
         if own.itemsize < array.itemsize and not np.array_equal(own, array, equal_nan=True):
-            remedy = (
-                f"Cast it to {dtype} yourself, as convert(floats=) does, or set jax_enable_x64."
-            )
+            remedy = f"Cast it to {dtype} first, as with astype, or set jax_enable_x64. In "
+            remedy += 'iter_batches, you can also pass to="numpy" and cast each batch.'
             raise Fault(f"has {array.dtype} values that would change in JAX's {dtype}", remedy)
         return jax.device_put(own)
 
@@ -273,3 +280,12 @@ class _Sparse(Refused):
 
 BACKEND = Jax("jax")
 SPARSE = _Sparse("jax", "Call todense() on it first, or pass whole=[<path>].")
+
+
+def is_compiling() -> bool:
+    """Whether Python's code runs once for many calls, as inside jit or scan but not grad."""
+    trace = jax.extend.core.find_top_trace(())
+    with jax.core.eval_context():
+        if jax.extend.core.find_top_trace(()) is trace:
+            return False  # without a computation, which would start JAX's devices
+    return _is_tracer(jax.jit(lambda: 0)())

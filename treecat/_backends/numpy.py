@@ -51,6 +51,13 @@ def as_bits(array: Any) -> Any:
     return array.view(bits_dtype(dtype.name, dtype.itemsize)) if dtype.isbuiltin == 2 else array
 
 
+def _is_npy(dtype: Any) -> bool:
+    """Whether a .npy file can name the dtype's fields."""
+    with suppress(ValueError, TypeError):
+        return bool(np.lib.format.descr_to_dtype(dtype.descr) == dtype)
+    return False
+
+
 def in_row_order(array: Any) -> Any:
     return threads.copy_into(np.empty(array.shape, array.dtype), array)
 
@@ -141,13 +148,22 @@ class NumPy(ArrayBackend):
             return {"data": np.asarray(leaf.data), "mask": np.ma.getmaskarray(leaf), "fill": fill}
         if leaf.dtype.kind not in "OT":
             return NotImplemented
-        return {"values": leaf.ravel().tolist(), "shape": leaf.shape, "dtype": leaf.dtype.kind}
+        parts = {"values": leaf.ravel().tolist(), "shape": leaf.shape, "dtype": leaf.dtype.kind}
+        if leaf.dtype.kind == "T" and leaf.dtype != np.dtypes.StringDType():
+            names = [name for name in ("na_object", "coerce") if hasattr(leaf.dtype, name)]
+            parts["text"] = {name: getattr(leaf.dtype, name) for name in names}
+        return parts
 
     def decode(self, parts: Any) -> Any:
         if "mask" in parts:
             return np.ma.array(parts["data"], mask=parts["mask"], fill_value=parts["fill"])
         values = np.fromiter(parts["values"], object).reshape(parts["shape"])
-        return values.astype(parts["dtype"], copy=False)
+        dtype = np.dtypes.StringDType(**parts["text"]) if "text" in parts else parts["dtype"]
+        return values.astype(dtype, copy=False)
+
+    def is_restored(self, leaf: Any, decoded: Any) -> bool:
+        is_hard = [getattr(each, "hardmask", False) for each in (leaf, decoded)]
+        return super().is_restored(leaf, decoded) and is_hard[0] == is_hard[1]
 
     def try_concat(self, pieces: Sequence[Any], options: LeafOptions) -> Any:
         first, axis = pieces[0], options.axis
@@ -200,6 +216,11 @@ class NumPy(ArrayBackend):
     def ragged(self, leaf: Any) -> list[Any] | None:
         return leaf.tolist() if leaf.dtype.kind == "O" and leaf.ndim == 1 else None
 
+    def split(self, array: Any, edges: Sequence[int], axis: int = 0) -> list[Any]:
+        array = np.asarray(array) if type(array) in _PLAIN else array  # a memmap is slow to slice
+        parts = list(map(array.__getitem__, map(slice, edges, edges[1:])))
+        return [np.moveaxis(part, 0, axis) for part in parts] if axis else parts
+
     def dtype_named(self, name: str, like: Any) -> Any:
         if name in NUMPY_DTYPES:
             return NUMPY_DTYPES[name]
@@ -230,7 +251,9 @@ class NumPy(ArrayBackend):
                 return None
             array, layout = np.asarray(array), Layout(subclass=(type(array), _attributes(array)))
         dtype = array.dtype
-        return None if dtype.hasobject or not dtype.itemsize else (as_bits(array), dtype, layout)
+        if dtype.hasobject or not dtype.itemsize or (force and dtype.names and not _is_npy(dtype)):
+            return None
+        return as_bits(array), dtype, layout
 
     def from_host(self, values: Any, dtype: Any, layout: Layout) -> Any:
         array = values.view(dtype) if values.dtype.names and not dtype.names else values

@@ -13,6 +13,7 @@ from .._backend import (
     CopyValues,
     Dtypes,
     LeafOptions,
+    Numbering,
     Ragged,
     Reader,
     ReadRequest,
@@ -65,12 +66,6 @@ def _codes(column: Any, dtype: Any) -> Any:
     """The column's codes among all categories, in a time that does not grow with their number."""
     values = pd.Categorical(column)
     return np.append(dtype.categories.get_indexer(values.categories), -1)[values.codes]
-
-
-def _holds_lists(column: Any) -> bool:
-    if column.dtype.kind != "O" or not len(column):
-        return False
-    return bool(pd.api.types.is_list_like(column.iloc[column.notna().argmax()]))
 
 
 def _is_text(dtype: Any) -> bool:
@@ -141,8 +136,7 @@ class Pandas(Backend):
     def traits(self, leaf: Any, options: LeafOptions) -> Traits:
         cls = next(cls for cls in _CLASSES if isinstance(leaf, cls))
         dtypes = {name: _comparable(dtype) for name, dtype in _dtypes(leaf).items()}
-        labels = leaf.index if cls in _LABELLED else None
-        return Traits(f"a pandas {cls.__name__}", dtypes=dtypes, labels=labels)
+        return Traits(f"a pandas {cls.__name__}", dtypes=dtypes)
 
     def common_dtype(self, found: Collection[Any], like: Any, exact_integers: bool = False) -> Any:
         if any(isinstance(dtype, _Categories) for dtype in found):
@@ -231,6 +225,9 @@ class Pandas(Backend):
     def decode(self, parts: Any) -> Any:
         return pandas_files.decode(parts)
 
+    def is_restored(self, leaf: Any, decoded: Any) -> bool:
+        return pandas_files.is_same(leaf, decoded)
+
     def reader(self, leaf: Any, axis: int, request: ReadRequest) -> Reader:
         return _PandasReader(self, leaf, axis, request)
 
@@ -240,7 +237,7 @@ class Pandas(Backend):
                 if dtype == _OBJECT:
                     column = leaf.iloc[:, position]
                     if (changed := self.map_objects(column, change)) is not column:
-                        leaf.isetitem(position, changed.to_numpy())
+                        leaf.isetitem(position, changed)  # an array's dtype would be inferred
         elif isinstance(leaf, pd.Series) and leaf.dtype == _OBJECT:
             values = leaf.tolist()
             if (changed := change(values)) is not values:
@@ -254,19 +251,50 @@ class Pandas(Backend):
             return backend_named("pyarrow").ragged(to_arrow(leaf))  # type: ignore[no-any-return]
         return NUMPY.ragged(np.asarray(leaf)) if leaf.dtype == _OBJECT else None
 
-    def columns(self, leaf: Any) -> dict[Hashable, Any] | None:
-        if not isinstance(leaf, pd.DataFrame) or not any(_holds_lists(c) for _, c in leaf.items()):
+    def holds_lists(self, leaf: Any) -> bool:
+        if leaf.dtype.kind != "O" or not len(leaf):
+            return False
+        return bool(pd.api.types.is_list_like(leaf.iloc[leaf.notna().argmax()]))
+
+    def as_array(self, leaf: Any) -> Any:
+        if is_arrow(leaf.dtype):
+            return backend_named("pyarrow").as_array(to_arrow(leaf))
+        dtype = getattr(leaf.dtype, "numpy_dtype", leaf.dtype)
+        if not isinstance(dtype, np.dtype) or dtype not in NUMPY_DTYPES.values():
             return None
-        numeric = [dtype in NUMPY_DTYPES.values() for dtype in _dtypes(leaf).values()]
-        return {
-            name: column.to_numpy() if is_numeric else column
-            for (name, column), is_numeric in zip(leaf.items(), numeric, strict=True)
-        }
+        is_nullable = not isinstance(leaf.dtype, np.dtype)
+        return None if is_nullable and pd.isna(leaf).any() else leaf.to_numpy(dtype)
+
+    def columns(self, leaf: Any) -> dict[Hashable, Any] | None:
+        if not isinstance(leaf, pd.DataFrame):
+            return None
+        return dict(zip(_dtypes(leaf), (column for _, column in leaf.items()), strict=True))
+
+    def labels(self, leaf: Any, axis: Any) -> Any:
+        return leaf.index if isinstance(leaf, _LABELLED) else None
+
+    def are_labels(self, leaf: Any) -> bool:
+        return isinstance(leaf, pd.Index)
+
+    def numbering(self, leaf: Any) -> Numbering:
+        index = self.labels(leaf, 0)
+        if index is None or index.dtype.kind not in "iu":
+            return Numbering.NO
+        if not index.equals(pd.RangeIndex(len(index))):
+            return Numbering.NO
+        is_default = isinstance(index, pd.RangeIndex) and index.name is None
+        return Numbering.BY_DEFAULT if is_default or not len(index) else Numbering.BY_VALUE
+
+    def renumbered(self, leaf: Any) -> Any:
+        return leaf.set_axis(pd.RangeIndex(len(leaf), name=leaf.index.name))
 
 
 class _PandasReader(Reader):
     def __init__(self, backend: Backend, leaf: Any, axis: int, request: ReadRequest) -> None:
         super().__init__(backend, leaf, axis, request)
+        if self.order is not None and isinstance(backend.labels(leaf, 0), pd.RangeIndex):
+            # Or some batch's labels could look as if a step had numbered them.
+            self.leaf = leaf.set_axis(pd.Index(leaf.index.to_numpy(), name=leaf.index.name))
         self._has_objects = _OBJECT in (leaf.dtypes.tolist() if leaf.ndim == 2 else [leaf.dtype])
         self.row_bytes = 8 * (leaf.shape[1] + 1 if leaf.ndim == 2 else 2)
 

@@ -1,5 +1,6 @@
 """The stored form of pandas' objects: an Arrow file, and lists for columns of Python objects."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,14 @@ def encode(leaf: Any) -> Any:
             "range": (leaf.start, leaf.stop, leaf.step),
             "name": leaf.name,
         }
+    elif isinstance(leaf, pd.MultiIndex) and any((codes < 0).any() for codes in leaf.codes):
+        leaf = leaf.remove_unused_levels()  # with a gap, a level's own values would be floats
+        levels = {"levels": tuple(leaf.levels), "codes": tuple(map(np.asarray, leaf.codes))}
+        return {"class": "levels", "names": list(leaf.names)} | levels
     elif isinstance(leaf, pd.Index):
         columns = [leaf.get_level_values(level) for level in range(leaf.nlevels)]
         name = "MultiIndex" if isinstance(leaf, pd.MultiIndex) else "Index"
-        parts = {"class": name, "names": list(leaf.names), "freq": getattr(leaf, "freqstr", None)}
+        parts = {"class": name, "names": list(leaf.names), "freq": _frequency(leaf)}
     else:
         columns, parts = [leaf], {"class": "array"}
     # Arrow would turn lists into arrays and integers with gaps into floats, and has no complex.
@@ -49,12 +54,25 @@ def encode(leaf: Any) -> Any:
     return parts | {"file": arrow.write_file(table), "loose": loose, "attrs": attrs}
 
 
+def _frequency(index: Any) -> Any:
+    """Its name, unless that says too little, as of a business day's holidays."""
+    name = getattr(index, "freqstr", None)
+    if name is None or isinstance(index, pd.PeriodIndex):
+        return name
+    with suppress(ValueError):
+        if pd.tseries.frequencies.to_offset(name) == index.freq:
+            return name
+    return index.freq
+
+
 def decode(parts: Any) -> Any:
     from . import arrow
 
     name = parts["class"]
     if name == "RangeIndex":
         return pd.RangeIndex(*parts["range"], name=parts["name"])
+    if name == "levels":
+        return pd.MultiIndex(parts["levels"], parts["codes"], names=parts["names"])
     found = {int(at): column for at, column in arrow.read_file(parts["file"]).to_pandas().items()}
     found |= {at: pd.Series(values, dtype=values.dtype) for at, values in parts["loose"].items()}
     columns = [found[at] for at in range(len(found))]
@@ -64,7 +82,9 @@ def decode(parts: Any) -> Any:
         return pd.MultiIndex.from_arrays(columns, names=parts["names"])
     if name == "Index":
         index = pd.Index(columns[0], dtype=columns[0].dtype, tupleize_cols=False)
-        index = type(index)(index, freq=parts["freq"]) if parts["freq"] else index
+        if parts["freq"]:
+            with suppress(ValueError):  # the first manifest has only a name, also where that fails
+                index = type(index)(index, freq=parts["freq"])
         return index.rename(parts["names"][0])
     if name == "Series":
         leaf = columns[0].set_axis(parts["index"])
@@ -74,3 +94,45 @@ def decode(parts: Any) -> Any:
         leaf = leaf.set_axis(parts["index"]).set_axis(parts["columns"], axis=1)
     leaf.attrs = parts["attrs"]
     return leaf
+
+
+def is_same(a: Any, b: Any) -> bool:
+    """In class, labels, dtypes and values. `equals` overlooks some of these."""
+    if type(a) is not type(b) or a.shape != b.shape:
+        return False
+    if isinstance(a, (pd.DataFrame, pd.Series)):
+        if a.flags != b.flags or not all(map(is_same, a.axes, b.axes)):
+            return False
+        if isinstance(a, pd.Series):
+            return _has_same_values(a.array, b.array)
+        return all(
+            _has_same_values(x.array, y.array) for (_, x), (_, y) in zip(a.items(), b.items())
+        )
+    if isinstance(a, pd.MultiIndex):
+        a, b = a.remove_unused_levels(), b.remove_unused_levels()
+        return all(map(_has_same_level, a.levels, a.codes, b.levels, b.codes))
+    if isinstance(a, pd.RangeIndex):
+        return bool(a.equals(b))
+    if isinstance(a, pd.Index):
+        has_same_frequency = getattr(a, "freq", None) == getattr(b, "freq", None)
+        return has_same_frequency and _has_same_values(a.array, b.array)
+    return _has_same_values(a, b)
+
+
+def _has_same_level(a: Any, a_codes: Any, b: Any, b_codes: Any) -> bool:
+    rows = [level.array.take(codes[codes >= 0]) for level, codes in ((a, a_codes), (b, b_codes))]
+    return np.array_equal(a_codes < 0, b_codes < 0) and _has_same_values(*rows)
+
+
+def _has_same_values(a: Any, b: Any) -> bool:
+    if a.dtype != b.dtype:
+        return False
+    if isinstance(a, pd.Categorical):
+        categories = a.categories.array, b.categories.array
+        return np.array_equal(a.codes, b.codes) and _has_same_values(*categories)
+    if isinstance(a.dtype, pd.ArrowDtype):  # they never left Arrow, whose NaN equals nothing
+        return bool(np.array_equal(a.isna(), b.isna()))
+    if isinstance(a, pd.arrays.NumpyExtensionArray) and np.asarray(a).dtype == object:
+        pairs = zip(np.asarray(a).tolist(), np.asarray(b).tolist())
+        return all(x is y or (type(x) is type(y) and (x == y or x != x)) for x, y in pairs)
+    return bool(a.equals(b))

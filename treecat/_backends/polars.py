@@ -16,11 +16,12 @@ from .._backend import (
     Ragged,
     Reader,
     ReadRequest,
+    RowNumbers,
     Summary,
     Traits,
 )
 from .._dtypes import common_name, is_numeric
-from .._errors import Fault
+from .._errors import Fault, missing_entries
 
 
 def _name(dtype: Any) -> str:
@@ -38,6 +39,52 @@ def _with_dtypes(frame: Any, dtypes: Dtypes) -> Any:
     if frame.columns == list(dtypes) and frame.dtypes == list(dtypes.values()):
         return frame
     return pl.DataFrame([_cast(frame[name], dtype) for name, dtype in dtypes.items()])
+
+
+def _innermost(dtype: Any, lists: tuple[type[Any], ...]) -> Any:
+    while isinstance(dtype, lists):
+        dtype = dtype.inner
+    return dtype
+
+
+def _unnested(column: Any) -> tuple[Any, list[RowNumbers]] | None:
+    """The numbers in lists, and the lengths at each depth. None if a value is missing."""
+    levels = []
+    while isinstance(column.dtype, (pl.List, pl.Array)) and not column.null_count():
+        lengths = (column.list if isinstance(column.dtype, pl.List) else column.arr).len()
+        levels.append(lengths.to_numpy().astype(np.int64))
+        column = column.filter(lengths > 0).explode().head(int(levels[-1].sum()))
+    if column.null_count():
+        return None
+    return column.to_numpy() if column.dtype != pl.Null else np.zeros(0, np.int64), levels
+
+
+def _common_dtype(found: Collection[Any], exact_integers: bool = False) -> Any:
+    typed = list({dtype for dtype in found if dtype != pl.Null}) or [pl.Null()]
+    if len(typed) == 1:
+        return typed[0]
+    if all(dtype.is_nested() for dtype in typed):
+        return _common_nested_dtype(typed)
+    if pl.Int128 in typed or pl.UInt128 in typed:  # which NumPy lacks
+        if all(dtype.is_unsigned_integer() or dtype == pl.Boolean for dtype in typed):
+            return pl.UInt128()
+        are_whole = all(dtype.is_integer() or dtype == pl.Boolean for dtype in typed)
+        return pl.Int128() if are_whole and pl.UInt128 not in typed else None
+    name = common_name(list(map(_name, typed)), exact_integers=exact_integers)
+    return name and pl.Series(np.empty(0, name)).dtype
+
+
+def _common_nested_dtype(typed: Sequence[Any]) -> Any:
+    if all(isinstance(dtype, pl.List) for dtype in typed):
+        inner = _common_dtype([dtype.inner for dtype in typed])
+        return None if inner is None else pl.List(inner)
+    if not all(isinstance(dtype, pl.Struct) for dtype in typed):
+        return None
+    schemas = [dtype.to_schema() for dtype in typed]
+    if any(list(schema) != list(schemas[0]) for schema in schemas):
+        return None
+    fields = {name: _common_dtype([schema[name] for schema in schemas]) for name in schemas[0]}
+    return None if any(field is None for field in fields.values()) else pl.Struct(fields)
 
 
 class Polars(Backend):
@@ -58,16 +105,7 @@ class Polars(Backend):
         return Traits(f"a Polars {type(leaf).__name__}", dtypes=dtypes)
 
     def common_dtype(self, found: Collection[Any], like: Any, exact_integers: bool = False) -> Any:
-        typed = [dtype for dtype in found if dtype != pl.Null]
-        if len(typed) == 1:
-            return typed[0]
-        if pl.Int128 in typed or pl.UInt128 in typed:  # which NumPy lacks
-            if all(dtype.is_unsigned_integer() or dtype == pl.Boolean for dtype in typed):
-                return pl.UInt128()
-            are_whole = all(dtype.is_integer() or dtype == pl.Boolean for dtype in typed)
-            return pl.Int128() if are_whole and pl.UInt128 not in typed else None
-        name = common_name(list(map(_name, typed)), exact_integers=exact_integers)
-        return name and pl.Series(np.empty(0, name)).dtype
+        return _common_dtype(found, exact_integers)
 
     def column_numbers(self, leaf: Any, name: Hashable) -> Any:
         column = leaf if name is None else leaf[name]
@@ -93,6 +131,10 @@ class Polars(Backend):
         frame = pl.read_ipc(bytes(parts["file"].data))
         return frame.to_series() if parts["class"] == "Series" else frame
 
+    def is_restored(self, leaf: Any, decoded: Any) -> bool:
+        traits = [self.traits(each, LeafOptions()) for each in (leaf, decoded)]
+        return traits[0] == traits[1] and leaf.shape == decoded.shape
+
     def reader(self, leaf: Any, axis: int, request: ReadRequest) -> Reader:
         reader, nbytes = Reader(self, leaf, axis, request), int(leaf.estimated_size())
         reader.row_bytes = max(nbytes // max(len(leaf), 1), 1)
@@ -104,24 +146,29 @@ class Polars(Backend):
         return reader
 
     def ragged(self, leaf: Any) -> Ragged | None:
-        dtype = getattr(leaf, "dtype", None)
-        if not isinstance(dtype, pl.List) or not is_numeric(_name(dtype.inner)):
+        if isinstance(leaf, pl.DataFrame) or not isinstance(leaf.dtype, pl.List):
             return None
-        lengths = leaf.list.len()
-        values = leaf.filter(lengths > 0).explode()
-        if leaf.null_count() or (lengths.sum() and values.null_count()):
-            raise Fault(
-                "has missing values, which an array cannot hold", "Fill or drop them first."
-            )
-        return Ragged(values.drop_nulls().to_numpy(), lengths.to_numpy().astype(np.int64))
+        innermost = _innermost(leaf.dtype, (pl.List, pl.Array))
+        if innermost.is_integer() and not is_numeric(_name(innermost)):
+            raise Fault(f"holds {innermost}, which no array can", "Cast it to a narrower type.")
+        if not (is_numeric(_name(innermost)) or innermost == pl.Null):
+            return None
+        if (found := _unnested(leaf)) is None:
+            raise missing_entries()
+        values, (lengths, *inner) = found
+        return Ragged(values, lengths, inner=tuple(inner))
+
+    def holds_lists(self, leaf: Any) -> bool:
+        return isinstance(leaf.dtype, pl.List)
+
+    def as_array(self, leaf: Any) -> Any:
+        is_dense = is_numeric(_name(_innermost(leaf.dtype, (pl.Array,))))
+        if not is_dense or (found := _unnested(leaf)) is None:
+            return None
+        return found[0].reshape(len(leaf), *getattr(leaf.dtype, "shape", ()))
 
     def columns(self, leaf: Any) -> dict[Hashable, Any] | None:
-        if isinstance(leaf, pl.Series) or not any(isinstance(t, pl.List) for t in leaf.dtypes):
-            return None
-        return {
-            c.name: c.to_numpy() if is_numeric(_name(c.dtype)) and not c.null_count() else c
-            for c in leaf.get_columns()
-        }
+        return None if isinstance(leaf, pl.Series) else {c.name: c for c in leaf.get_columns()}
 
 
 BACKEND = Polars()

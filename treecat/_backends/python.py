@@ -2,14 +2,14 @@
 
 import array
 import copy
+import enum
 import random
 from collections import UserString
-from collections.abc import Callable, Iterable, MappingView, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import reduce
 from itertools import pairwise
 from operator import iadd, itemgetter
-from types import GeneratorType
 from typing import Any
 
 import numpy as np
@@ -29,8 +29,8 @@ from .._errors import Fault
 
 IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes})
 _BUFFERS = (bytearray, set, array.array, np.void)  # a np.void is a view of its array
-_NO_SEQUENCES = (str, bytes, UserString, tuple, np.generic, np.dtype)  # a tuple here is a shape
-_LAZY_SEQUENCES = (MappingView, GeneratorType, map, zip, filter)
+# A tuple here is a shape.
+_NO_SEQUENCES = (str, bytes, UserString, tuple, set, frozenset, enum.Enum, np.generic, np.dtype)
 _LONG = 32  # values, from which a quicker test pays for setting it up
 
 
@@ -71,7 +71,8 @@ def may_have_rows(value: Any) -> bool:
     if cls in IMMUTABLE or isinstance(value, _NO_SEQUENCES):
         return False
     is_sized = hasattr(cls, "__len__") or hasattr(value, "shape")
-    return (is_sized and hasattr(cls, "__getitem__")) or isinstance(value, _LAZY_SEQUENCES)
+    is_iterable = isinstance(value, (Iterable, AsyncIterable))
+    return is_iterable or (is_sized and hasattr(cls, "__getitem__"))
 
 
 class Whole(Scalar):

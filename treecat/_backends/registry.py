@@ -39,10 +39,11 @@ _LIBRARIES = (
     ("datasets.arrow_dataset", ("Dataset", "Column"), "datasets"),
     (f"{__package__}.datasets", ("View",), "datasets"),
     (f"{__package__}.transformers", ("Encodings",), "transformers"),
+    (f"{__package__}.trimmed", ("Trimmed",), "trimmed"),
 )
 _BY_LIBRARY = {
     **{name: name for name in ("numpy", "torch", "jax", "pandas", "polars", "scipy", "dask")},
-    **{name: name for name in ("tensordict", "xarray")},
+    **{name: name for name in ("tensordict", "xarray", "trimmed")},
     "pyarrow": "arrow",
     "tokenizers": "transformers",
 }
@@ -231,6 +232,10 @@ def resolve_device(device: Any) -> Any:
 def uploader(device: Any) -> Callable[[Any], Any] | None:
     """For tensors: how a prefetching thread may move them to a resolved device, if it may."""
     return _file("torch").uploader(device)  # type: ignore[no-any-return]
+
+
+def is_jax_compiling() -> bool:
+    return sys.modules.get("jax") is not None and bool(_file("jax").is_compiling())
 
 
 def process_group() -> tuple[int, int]:

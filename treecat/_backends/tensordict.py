@@ -94,14 +94,19 @@ class TensorDict(Backend):
         entries = dict(leaf.items())
         others = {key: value for key, value in entries.items() if tensordict.is_non_tensor(value)}
         entries |= {key: value.tolist() for key, value in others.items()}
-        return {"entries": entries, "lists": list(others), "batch_size": tuple(leaf.batch_size)}
+        parts = {"entries": entries, "lists": list(others), "batch_size": tuple(leaf.batch_size)}
+        return parts | {"names": list(leaf.names)} if any(leaf.names) else parts
 
     def decode(self, parts: Any) -> Any:
-        leaf = tensordict.TensorDict({}, parts["batch_size"])
+        leaf = tensordict.TensorDict({}, parts["batch_size"], names=parts.get("names"))
         for key, value in parts["entries"].items():
             is_list = key in parts["lists"]
             leaf.set(key, _non_tensors(value, leaf.ndim) if is_list else value)
         return leaf
+
+    def is_restored(self, leaf: Any, decoded: Any) -> bool:
+        traits = [self.traits(each, LeafOptions(stack=True)) for each in (leaf, decoded)]
+        return traits[0] == traits[1] and leaf.names == decoded.names
 
     def reader(self, leaf: Any, axis: int, request: ReadRequest) -> Reader:
         reader = Reader(self, leaf, axis, request)

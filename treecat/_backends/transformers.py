@@ -76,10 +76,10 @@ class _EncodingsBackend(Backend):
             rows += _Padded(piece.rows, width, options) if is_short else piece.rows
         return Encodings(rows, width or None)
 
-    def padded(self, batch: Any, options: LeafOptions) -> Any:
+    def padded(self, batch: Any, options: LeafOptions, least: int) -> Any:
         if not batch.rows or batch.width is not None:
             return batch
-        width = max(map(len, batch.rows))
+        width = max(least, *map(len, batch.rows))
         return Encodings(_Padded(batch.rows, width, options), width)
 
     def encode(self, leaf: Any) -> Any:

@@ -4,11 +4,12 @@ from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from .._array import axis_of
 from .._backend import Backend, Dtypes, LeafOptions, Summary, Traits
-from .._errors import Fault
+from .._errors import Fault, listing
 from .numpy import NUMPY
 
 _STACKED = "sample"
@@ -20,15 +21,27 @@ def _variables(leaf: Any) -> dict[Hashable, Any]:
     return {None: leaf.variable, **leaf.coords.variables}
 
 
-def _row_dimension(leaf: Any, axis: int) -> Hashable | None:
+def _row_dimension(leaf: Any, axis: int | str) -> Hashable | None:
     """A Dataset has no order of dimensions, so its variables with the most of them decide."""
     arrays = list(leaf.data_vars.values()) if isinstance(leaf, xr.Dataset) else [leaf]
     ndim = max((array.ndim for array in arrays), default=0)
-    names = {a.dims[axis_of(a.shape, axis)] for a in arrays if a.ndim == ndim > 0}
+    if not ndim:
+        return None
+    if isinstance(axis, str):
+        if axis not in leaf.dims:
+            problem = f"has the dimensions {listing(leaf.dims)}, so there is no dim={axis!r}"
+            raise Fault(problem, "Give it its own, as in dim={<path>: name}.")
+        return axis
+    names = {array.dims[axis_of(array.shape, axis)] for array in arrays if array.ndim == ndim}
+    # A variable that has a dimension of its own there may be the one with rows.
+    covered = {name for array in arrays if names.intersection(array.dims) for name in array.dims}
+    names |= {array.dims[axis] for array in arrays if -array.ndim <= axis < array.ndim} - covered
     if len(names) > 1:
-        problem = f"is a Dataset whose rows could be along {' or '.join(sorted(map(repr, names)))}"
-        raise Fault(problem, "Transpose it, or select the variables that share their rows.")
-    return next(iter(names), None)
+        shown = sorted(map(repr, names))
+        problem = f"is a Dataset whose rows could be along {' or '.join(shown[:5])}"
+        remedy = f"Name the dimension, as in dim={shown[-1]}. Transpose any that are swapped."
+        raise Fault(problem, remedy)
+    return names.pop()  # type: ignore[no-any-return]
 
 
 def _new_dimension(leaf: Any) -> str:
@@ -39,12 +52,18 @@ def _new_dimension(leaf: Any) -> str:
 
 
 def _stored(variable: Any) -> Any:
-    return variable.dims, variable.values, dict(variable.attrs)
+    is_numpy = isinstance(variable.dtype, np.dtype)  # and not pandas', as with a time zone
+    values = variable.values if is_numpy else variable.to_index()
+    return variable.dims, values, dict(variable.attrs)
+
+
+def _index_types(leaf: Any) -> dict[Hashable, type]:
+    return {key: type(index) for key, index in leaf.xindexes.items()}
 
 
 class Xarray(Backend):
     library = "xarray"
-    stacks = True
+    stacks = has_named_axes = True
 
     def summary(self, leaf: Any) -> Summary:
         name, shape = type(leaf).__name__, tuple(leaf.sizes.values())
@@ -81,7 +100,10 @@ class Xarray(Backend):
             metadata[str(key or "values")] = set(variable.dims), dict(variable.attrs), values
         dtypes = {key: variable.dtype for key, variable in variables.items()}
         form = f"an xarray {type(leaf).__name__}"
-        return Traits(form, None, dtypes, metadata, leaf.indexes.get(name))
+        return Traits(form, None, dtypes, metadata)
+
+    def labels(self, leaf: Any, axis: Any) -> Any:
+        return leaf.indexes.get(_row_dimension(leaf, axis))
 
     def common_dtype(self, found: Collection[Any], like: Any, exact_integers: bool = False) -> Any:
         are_numpy = all(isinstance(dtype, np.dtype) for dtype in found)
@@ -99,22 +121,40 @@ class Xarray(Backend):
             )
         name = _new_dimension(first)
         scalars = [key for key, coordinate in first.coords.items() if not coordinate.ndim]
-        pieces = [piece.expand_dims(name, options.axis if piece.dims else 0) for piece in pieces]
+        pieces = [piece.expand_dims(name, options.axis if first.dims else 0) for piece in pieces]
         everything = {"data_vars": "all"} if isinstance(first, xr.Dataset) else {}
         return xr.concat(pieces, name, coords=scalars, **everything, **checked).copy(deep=True)
 
     def encode(self, leaf: Any) -> Any:
-        coords = {key: _stored(variable) for key, variable in leaf.coords.variables.items()}
+        stacked = {
+            name: index
+            for name, index in leaf.indexes.items()
+            if name in leaf.dims and isinstance(index, pd.MultiIndex)
+        }
+        levels = {*stacked, *(name for index in stacked.values() for name in index.names)}
+        coords = {k: _stored(v) for k, v in leaf.coords.variables.items() if k not in levels}
         if isinstance(leaf, xr.DataArray):
-            return {"array": _stored(leaf), "coords": coords, "name": leaf.name}
-        variables = {key: _stored(variable) for key, variable in leaf.data_vars.items()}
-        return {"variables": variables, "coords": coords, "attrs": dict(leaf.attrs)}
+            parts = {"array": _stored(leaf.variable), "coords": coords, "name": leaf.name}
+        else:
+            variables = {key: _stored(array.variable) for key, array in leaf.data_vars.items()}
+            parts = {"variables": variables, "coords": coords, "attrs": dict(leaf.attrs)}
+        return parts | {"stacked": stacked} if stacked else parts
 
     def decode(self, parts: Any) -> Any:
+        leaf: Any
         if "variables" in parts:
-            return xr.Dataset(parts["variables"], parts["coords"], parts["attrs"])
-        dims, values, attrs = parts["array"]
-        return xr.DataArray(values, parts["coords"], dims, parts["name"], attrs)
+            leaf = xr.Dataset(parts["variables"], parts["coords"], parts["attrs"])
+        else:
+            dims, values, attrs = parts["array"]
+            leaf = xr.DataArray(values, parts["coords"], dims, parts["name"], attrs)
+        for name, index in parts.get("stacked", {}).items():
+            leaf = leaf.assign_coords(xr.Coordinates.from_pandas_multiindex(index, name))
+        return leaf
+
+    def is_restored(self, leaf: Any, decoded: Any) -> bool:
+        dtypes = [{k: v.dtype for k, v in _variables(each).items()} for each in (leaf, decoded)]
+        is_alike = type(leaf) is type(decoded) and _index_types(leaf) == _index_types(decoded)
+        return is_alike and dtypes[0] == dtypes[1] and bool(leaf.identical(decoded))
 
 
 def _has_static(leaf: Any, name: Hashable) -> bool:

@@ -6,17 +6,21 @@ from typing import Any, Literal
 
 import numpy as np
 
+from .._array import ArrayBackend
 from .._backend import RowNumbers
 from .._backends.registry import backend_named, conversion_target, shuffling_library
 from .._errors import Fault, TreeError, integer, summary_of_paths
 from .._tree.options import Dim, Lists, Paths, Sides, options_for
 from .cutter import Cutter, explain
 from .epoch import fixed
-from .index import as_array
+from .labels import require_positions
+from .lengths import checked_budget, checked_lengths, longest_entries, measured_widths
 from .measure import Data
-from .pad import longest_entries
+from .pad import Padding, Widths
 from .resume import Pass, ResumeState
 from .schedule import Schedule
+
+_PROBED_ROWS = 256
 
 
 class _Iterator(Iterator[Any]):
@@ -52,6 +56,7 @@ class _Iterator(Iterator[Any]):
             raise StopIteration
         if self._pass is None:
             self._data = self._cutter.measure()
+            self._state.schedule.require_fresh_order()
             self._pass = self._state.begin(self._data.rows)
         epoch = self._pass.epoch
         self._batches = self._cutter.batches(
@@ -80,7 +85,7 @@ class _TrainerHook:
         return self
 
     def set_epoch(self, number: int) -> None:
-        self._state.set_epoch(number, self._cutter.measure().rows)
+        self._state.begin_trainer_epoch(number, self._cutter.measure().rows)
         if hasattr(self._inner, "set_epoch"):
             self._inner.set_epoch(number)
 
@@ -130,6 +135,7 @@ class Batches[T]:
         settings = {
             "batch_size": schedule.size,
             "max_tokens": schedule.max_tokens,
+            "widths": self._cutter.widths and self._cutter.widths.allowed.tolist(),
             "drop_last": schedule.drop_last,
             "shard": schedule.shard,
         }
@@ -142,6 +148,27 @@ class Batches[T]:
         count = f"{len(self)} batches" if has_len else "batches"
         paths = summary_of_paths(data.schema.paths())
         return f"<treecat.Batches: {count} of {data.rows} rows with {paths}; {', '.join(words)}>"
+
+    def set_epoch(self, number: int) -> None:
+        """Makes the next pass the one with this number, counting from 0, as trainers expect.
+
+        With `seed`, it has the order that the seed gives that pass. A sampler's own `set_epoch`
+        is called. A loaded state goes on only if it was saved in that pass.
+
+        Examples:
+            >>> batches = treecat.iter_batches(np.arange(6), 6, shuffle=True, seed=0)
+            >>> first, second = list(batches), list(batches)
+            >>> batches.set_epoch(1)
+            >>> np.array_equal(list(batches), second)
+            True
+        """
+        number = integer("The epoch's number", number, 0)
+        self._state.set_epoch(number, self._cutter.measure().rows)
+        self._begun = None
+        given = self._schedule.sampler and self._schedule.sampler.given
+        for sampler in (given, getattr(given, "sampler", None)):
+            if sampler is not None and hasattr(sampler, "set_epoch"):
+                sampler.set_epoch(number)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch handed out, as a small dict of text and numbers.
@@ -181,7 +208,7 @@ def iter_batches[T](
     sampler: Iterable[Any] | None = None,
     batch_sampler: Iterable[Any] | None = None,
     lengths: Any = None,
-    max_tokens: int | None = None,
+    max_tokens: float | None = None,
     drop_last: bool = False,
     shard: tuple[int, int] | bool | None = None,
     copy: bool = True,
@@ -189,7 +216,8 @@ def iter_batches[T](
     lists: Lists = None,
     whole: Paths = None,
     pad: Any = None,
-    pad_side: Sides = "right",
+    pad_side: Sides = None,
+    widths: Iterable[int] | None = None,
     to: Literal["numpy", "torch", "jax"] | None = None,
     device: Any = None,
     prefetch: int = 0,
@@ -209,16 +237,18 @@ def iter_batches[T](
         batch_sampler: A list of row numbers for each batch, read anew on each pass.
         lengths: A number for each row. Rows of like length share a batch.
         max_tokens: The limit on a batch's rows × its longest. Without `lengths`, a row is as long
-            as its longest ragged entry.
-        drop_last: Whether to leave out a short last batch.
+            as its longest ragged entry. With them, it may be a float.
+        drop_last: Whether to leave out a short last batch, or that of each width.
         shard: `(rank, world)`, or True for the process group's: this process's share of each pass.
         copy: False gives unshuffled batches as views.
         dim: The axis along which arrays have their rows, or a dict by path.
         lists: "rows" or "fields" to say how lists are read, or a dict by path.
         whole: Paths whose values have no rows, and are passed on as they are.
-        pad: The value that fills ragged rows up to their batch's longest, or a dict by path.
-        pad_side: "right" or "left", or a dict by path.
-        to: The library to which each batch's arrays are converted.
+        pad: What fills ragged rows up to their batch's longest: a tokenizer, a value, or a dict
+            of them by path.
+        pad_side: "right" or "left", or a dict by path. By default the tokenizer's, or else right.
+        widths: Pads each batch to the least of these that fits, so that a step sees few shapes.
+        to: The library to which each batch's arrays, and its tables' numbers, are converted.
         device: Where each batch is moved.
         prefetch: How many batches a background thread prepares ahead.
 
@@ -236,35 +266,73 @@ def iter_batches[T](
     if batch_size is None and max_tokens is None and batch_sampler is None:
         raise TypeError("iter_batches needs batch_size, max_tokens= or batch_sampler=.")
     size = None if batch_size is None else integer("batch_size", batch_size, 1)
-    budget = None if max_tokens is None else integer("max_tokens", max_tokens, 1)
+    budget = None if max_tokens is None else checked_budget(max_tokens, lengths is not None)
     if to is not None:
         conversion_target("to", to)
     options = options_for(dim, lists, whole, pad, pad_side)
     cutter = Cutter(tree, options, copy, to, device, integer("prefetch", prefetch, 0))
     data = cutter.measure()
     try:
-        data = cutter.pack(data) if options.pad.is_given else data
+        require_positions(data, sampler, batch_sampler)
+        data = cutter.shape(data) if options.pad.is_given or to is not None else data
         _require_paths_used(cutter, data)
+        _require_something_to_convert(cutter, data)
         _require_something_to_move(cutter, data)
-        if lengths is not None or budget is not None:
-            lengths = longest_entries(data) if lengths is None else _checked(lengths, data.rows)
+        cutter.widths = None if widths is None else measured_widths(widths, data, options)
+        lengths = _lengths(data, lengths, budget, cutter.widths)
     except Fault as fault:
         raise explain(fault) from None
-    schedule = Schedule(data.rows, size, bool(drop_last), lengths, budget)
+    has_widths = widths is not None and budget is not None
+    schedule = Schedule(data.rows, size, bool(drop_last), lengths, budget, has_widths)
     schedule.set_shard(shard)
     if schedule.shard is not None:
         cutter.require_local(data)
     is_global = shuffle and seed is None and generator is None
     library = shuffling_library(cutter.backends_of(data) if is_global else ())
     schedule.set_order(shuffle, seed, generator, sampler, batch_sampler, library)
+    try:
+        schedule.require_fresh_order()
+    except Fault as fault:
+        raise explain(fault) from None
     return Batches(cutter, schedule)
 
 
+def _lengths(
+    data: Data, given: Any, budget: float | None, widths: Widths | None
+) -> RowNumbers | None:
+    """What rows are batched by."""
+    lengths = None if given is None else checked_lengths(given, data.rows)
+    if budget is None:
+        return lengths
+    if widths is None:
+        return longest_entries(data) if lengths is None else lengths
+    if isinstance(budget, float) or (lengths is not None and lengths.dtype.kind == "f"):
+        raise ValueError("With widths=, max_tokens counts entries. Leave out lengths=.")
+    return np.asarray(widths.fitting(widths.longest))
+
+
 def _require_paths_used(cutter: Cutter, data: Data) -> None:
-    if cutter.options.pad.varies and any(backend.gives_trees for backend in data.schema.backends):
-        with ExitStack() as threads:  # a batch shows the paths
-            list(cutter.batches(data, fixed(None, 0, min(data.rows, 1), 1), threads))
-    data.schema.require_paths_used(cutter.options)
+    """A batch shows what a data set holds: its paths, and rows that their fill does not suit."""
+    schema = data.schema
+    by_leaf = zip(schema.backends, data.leaves, schema.options)
+    rows = int(cutter.options.pad.varies and any(each.gives_trees for each in schema.backends))
+    if any(own.objection and each.is_handle and each.holds_lists(x) for each, x, own in by_leaf):
+        rows = _PROBED_ROWS
+    with ExitStack() as threads:
+        list(cutter.batches(data, fixed(None, 0, min(data.rows, rows), _PROBED_ROWS), threads))
+    schema.require_paths_used(cutter.options)
+
+
+def _require_something_to_convert(cutter: Cutter, data: Data) -> None:
+    if cutter.to is not None and data.rows:
+        if not any(
+            isinstance(backend, (ArrayBackend, Padding)) or backend.is_handle or backend.has_devices
+            for backend in cutter.backends_of(data)
+        ):
+            raise Fault(
+                f"has nothing that to={cutter.to!r} could convert",
+                "Keep numbers in arrays or tables, pass pad= for ragged ones, or leave out to=.",
+            )
 
 
 def _require_something_to_move(cutter: Cutter, data: Data) -> None:
@@ -275,14 +343,3 @@ def _require_something_to_move(cutter: Cutter, data: Data) -> None:
                 f"has nothing that device={cutter.device!s:.60} could move",
                 'Pass to="torch" or to="jax" as well.',
             )
-
-
-def _checked(lengths: Any, rows: int) -> RowNumbers:
-    array = as_array(lengths, "lengths", kinds="iuf")
-    if array.shape != (rows,):
-        raise ValueError(
-            f"lengths must have a number for each of the {rows} rows, not shape {array.shape}."
-        )
-    if not ((array >= 0) & (array < 2**62)).all():
-        raise ValueError("lengths must be finite, and not negative.")
-    return array.astype(np.float64 if array.dtype.kind == "f" else np.int64)  # type: ignore[no-any-return]

@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
 
-from .._backend import Backend
+from .._backend import Backend, LeafOptions
 from .._backends.python import ROWS, WHOLE
 from .._backends.registry import backend_named, holds_tensors, resolve_device, uploader
 from .._errors import Fault, TreeError
 from .._tree.leaves import leaves_in
 from .._tree.options import Options
+from .columns import with_columns_apart
 from .epoch import Epoch
 from .loop import Delivery, Loop
 from .measure import Data, measure
-from .pad import padding_for, with_columns_apart
+from .pad import ExtentLog, Shaping, Widths, padding_for, refuse_ragged
 
 
 class Cutter:
@@ -30,35 +31,34 @@ class Cutter:
     ) -> None:
         self._tree, self.options, self._prefers_rows = tree, options, prefers_rows
         self._copy, self.to, self.device, self._prefetch = copy, to, device, prefetch
-        self._padded: Data | None = None
+        self.widths: Widths | None = None
+        self._is_shaped = False
+        self._read: Data | None = None  # the data, if it is not read anew for each pass
+
+    @property
+    def pads(self) -> bool:
+        return self._is_shaped and self.options.pad.is_given
 
     def measure(self) -> Data:
-        """The data as it is now. With `pad`, as it was when `pack` read it."""
+        """The data as it is now, or else as it was when it had to be read into a copy."""
         try:
-            data = self._padded or measure(self._tree, self.options, self._prefers_rows)
+            data = self._read or measure(self._tree, self.options, self._prefers_rows)
         except Fault as fault:
             raise explain(fault) from None
         self.rows = data.rows
+        if data.schema.has_read_files:
+            self._tree = data.schema.structure.build(data.leaves)
         return data
 
-    def pack(self, data: Data) -> Data:
-        """Reads the ragged rows that `pad` covers, unless they are stored."""
-        apart = with_columns_apart(data, lambda path: self.options.pad.at(path) is not None)
-        data = data if apart is None else measure(apart, self.options)
-
-        def pack_leaf(backend: Backend, leaf: Any, options: Any, length: int | None) -> Backend:
-            is_wanted = options.fill is not None and length is not None and not backend.is_handle
-            return (is_wanted and padding_for(backend, leaf, options)) or backend
-
-        schema = copy.copy(data.schema)
-        schema.backends = schema.map(
-            pack_leaf, schema.backends, data.leaves, schema.options, data.lengths
-        )
-        pairs = zip(data.leaves, schema.backends, data.schema.backends)
-        self._padded = data._replace(
-            schema=schema, leaves=[x if a is b else None for x, a, b in pairs]
-        )
-        return self._padded
+    def shape(self, data: Data) -> Data:
+        """For `pad` and `to`: takes tables apart, and packs ragged rows that are not stored."""
+        self._is_shaped = True
+        apart = with_columns_apart(data.schema, data.leaves, self.options, self.to is not None)
+        if apart is not None:
+            data = self._read = measure(apart, self.options)
+        if self.pads:
+            data = self._read = _packed(data)
+        return data
 
     def backends_of(self, data: Data) -> Iterator[Backend]:
         """Those of all leaves, also within lists, and within what a handle gives."""
@@ -81,7 +81,9 @@ class Cutter:
         except Fault as fault:
             raise explain(fault) from None
 
-    def batches(self, data: Data, epoch: Epoch, threads: ExitStack) -> Iterator[Any]:
+    def batches(
+        self, data: Data, epoch: Epoch, threads: ExitStack, log: ExtentLog | None = None
+    ) -> Iterator[Any]:
         """`threads` gets what ends the prefetching. The iterator may raise Fault, for `explain`."""
         if not epoch.batch_count:
             return iter(())
@@ -90,12 +92,30 @@ class Cutter:
         if device is not None and any(map(holds_tensors, backends)):
             device = resolve_device(device)
             upload = uploader(device) if self._prefetch else None
-        padding = None if self._padded is None else self.options
-        delivery = Delivery(self._copy, padding, target, device, self._prefetch, upload)
+        shaping = Shaping(self.options, bool(self.to), self.widths) if self._is_shaped else None
+        log = log if self.pads else None
+        delivery = Delivery(self._copy, shaping, target, device, self._prefetch, upload, log)
         try:
             return iter(Loop(data, epoch, delivery, threads).batches())
         except Fault as fault:
             raise explain(fault) from None
+
+
+def _packed(data: Data) -> Data:
+    def pack(backend: Backend, leaf: Any, options: LeafOptions, length: int | None) -> Backend:
+        is_at_hand = length is not None and not backend.is_handle
+        return (padding_for(backend, leaf, options) if is_at_hand else None) or backend
+
+    def refuse(backend: Backend, leaf: Any, options: LeafOptions) -> None:
+        if options.fill is not None and isinstance(rows := backend.ragged(leaf), list):
+            refuse_ragged(rows)
+
+    schema, before = copy.copy(data.schema), data.schema.backends
+    schema.backends = schema.map(pack, before, data.leaves, schema.options, data.lengths)
+    if schema.backends == before and not any(backend.is_handle for backend in before):
+        schema.map(refuse, before, data.leaves, schema.options)  # pad= was meant for something
+    leaves = [x if a is b else None for x, a, b in zip(data.leaves, schema.backends, before)]
+    return data._replace(schema=schema, leaves=leaves)
 
 
 def explain(fault: Fault) -> TreeError:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backend import RowNumbers
+from .._join.padded_rows import stretches
 
 
 class Epoch(NamedTuple):
@@ -33,6 +34,11 @@ class Epoch(NamedTuple):
         )
         return np.minimum(found, self.stop)
 
+    def largest(self, values: RowNumbers) -> RowNumbers:
+        """Of a value for each row of the data, the largest in each batch."""
+        start, edges = self.edges[0], self.edge_array()
+        return np.maximum.reduceat(values[self.rows(start, self.stop)], edges[:-1] - start)
+
     def part(self, first: int, last: int) -> Epoch:
         """The batches from number `first` up to `last`."""
         edges = self.edges[first : last + 1]
@@ -45,7 +51,7 @@ class Epoch(NamedTuple):
             return self.part(int(numbers[0]), int(numbers[-1]) + 1)
         edges = self.edge_array()
         starts, sizes = edges[numbers], np.diff(edges)[numbers]
-        positions = np.arange(sizes.sum()) + np.repeat(starts - np.cumsum(sizes) + sizes, sizes)
+        positions = stretches(starts, sizes)
         return of_sizes(positions if self.order is None else self.order[positions], sizes)
 
     def rebased(self) -> Epoch:
@@ -85,13 +91,24 @@ def of_sizes(order: RowNumbers, sizes: RowNumbers) -> Epoch:
     return Epoch(order, [0, *np.cumsum(sizes).tolist()], len(order))
 
 
-def sizes_within(lengths: RowNumbers, max_tokens: int, size: int | None) -> RowNumbers:
+def rows_within(lengths: RowNumbers, max_tokens: float, size: int | None) -> RowNumbers:
+    """How many rows of each of these lengths a batch can take."""
+    fitting = np.clip(max_tokens // np.where(lengths, lengths, 1), 1, size or 2**62)
+    return fitting.astype(np.int64)
+
+
+def sizes_by_width(widths: RowNumbers, max_tokens: float, size: int | None) -> RowNumbers:
+    """The sizes of batches that each hold rows of one width, the widest first."""
+    found, counts = np.unique(widths, return_counts=True)
+    sizes = []
+    for full, count in zip(rows_within(found, max_tokens, size)[::-1], counts[::-1]):
+        sizes += [full] * (count // full) + [count % full] * bool(count % full)
+    return np.array(sizes, np.int64)
+
+
+def sizes_within(lengths: RowNumbers, max_tokens: float, size: int | None) -> RowNumbers:
     """The sizes of batches that take the longest rows first and keep to a budget of tokens."""
-    longest_first = np.sort(lengths)[::-1]
-    fitting = np.clip(
-        max_tokens // np.where(longest_first, longest_first, 1), 1, size or len(lengths)
-    )
-    fitting = fitting.astype(np.int64).tolist()
+    fitting = rows_within(np.sort(lengths)[::-1], max_tokens, size).tolist()
     edges = [0]
     while edges[-1] < len(fitting):
         edges.append(edges[-1] + fitting[edges[-1]])
@@ -112,15 +129,13 @@ def by_length(
     return epoch if permutation is None else epoch.select(permutation(len(sizes)))
 
 
-def filled_up(epoch: Epoch, size: int) -> Epoch:
-    """Each batch with `size` rows: a shorter one repeats its last."""
+def filled_up(epoch: Epoch, sizes: RowNumbers) -> Epoch:
+    """The batches with these sizes: a shorter one repeats its last row."""
     edges = epoch.edge_array()
-    if (np.diff(edges) == size).all():
+    if (np.diff(edges) == sizes).all():
         return epoch
-    positions = np.minimum(edges[:-1, None] + np.arange(size), edges[1:, None] - 1).ravel()
-    return fixed(
-        positions if epoch.order is None else epoch.order[positions], 0, len(positions), size
-    )
+    positions = np.minimum(stretches(edges[:-1], sizes), np.repeat(edges[1:] - 1, sizes))
+    return of_sizes(positions if epoch.order is None else epoch.order[positions], sizes)
 
 
 def evened_out(epoch: Epoch, world: int, drop_last: bool, splits_last_step: bool) -> Epoch:

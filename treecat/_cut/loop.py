@@ -1,20 +1,22 @@
 """The one batching loop: each leaf's reader follows the epoch, and the structure zips them."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
-from functools import partial
-from itertools import chain, repeat
+from functools import cached_property, partial
+from itertools import chain, pairwise, repeat, starmap
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from .._backend import Backend, Reader, ReadRequest
 from .._backends.python import SCALAR, WHOLE
 from .._backends.registry import backend_for
-from .._errors import Fault, as_typed
+from .._errors import Fault, Path, as_typed
 from .._tree.leaves import convert_tree, copy_leaf, copy_values, move_tree
-from .._tree.options import Options
 from .epoch import Epoch
 from .measure import Data
-from .pad import Padding, padded_batch, padding_for
+from .pad import Extent, ExtentLog, Extents, Padding, Shaping, padding_for
 from .prefetch import prefetched
 from .windows import windows
 
@@ -46,11 +48,12 @@ class Delivery(NamedTuple):
     """What batches look like, and how they reach the user."""
 
     copy: bool
-    padding: Options | None  # if `pad` is given
+    shaping: Shaping | None  # if `pad` or `to` is given
     target: Any  # the backend that arrays are converted to, or None
     device: Any
     prefetch: int
     upload: Step | None  # how the prefetching thread may move a batch
+    log: ExtentLog | None  # where to say how each batch was padded
 
     def steps(self, is_ahead: bool) -> tuple[list[Step], list[Step]]:
         """What a prefetching thread may do with a batch, and what only the user's may."""
@@ -76,6 +79,8 @@ class Loop:
 
     def batches(self) -> Iterable[Any]:
         readers, depth = self._readers(), self._delivery.prefetch
+        if self._delivery.log is not None:
+            self._delivery.log.update({at: deque() for at in readers})
         stored = {at: reader for at, reader in readers.items() if reader.is_stored}
         ahead = {at for at, reader in readers.items() if depth and reader.is_thread_safe}
         if not ahead.issuperset(stored):  # their batches come from one iterator
@@ -85,7 +90,7 @@ class Loop:
             if at not in stored:
                 # With blocks, a thread would work in bursts longer than its queue covers.
                 block_bytes = 0 if at in ahead else self._block_bytes
-                columns[at] = self._cut(at, reader, self._epoch, block_bytes)
+                columns[at] = self._cut(at, reader, self._epoch, block_bytes, self._epoch)
             columns[at] = self._then(at, columns[at], self._delivery.steps(at in ahead)[0])
         if ahead:
             ready = self._prefetched(zip(*(columns[at] for at in sorted(ahead))), depth)
@@ -134,16 +139,50 @@ class Loop:
             batches = map(self._guard(position, step), batches)
         return batches
 
-    def _cut(self, position: int, reader: Reader, epoch: Epoch, block_bytes: int) -> Iterator[Any]:
-        batches = leaf_batches(reader, epoch, block_bytes, partial(self._guard, position))
-        backend, options = reader.backend, self._delivery.padding
-        if options is None or isinstance(backend, Padding):
+    def _cut(
+        self, position: int, reader: Reader, epoch: Epoch, block_bytes: int, in_data: Epoch
+    ) -> Iterator[Any]:
+        """`epoch` numbers the reader's rows, and `in_data` is the same batches of the data."""
+        backend, shaping = reader.backend, self._delivery.shaping
+        guard = partial(self._guard, position)
+        if shaping is None:
+            return leaf_batches(reader, epoch, block_bytes, guard)
+        path, own = self._paths[position], self._schema.options[position]
+        least = shaping.least_widths(in_data)
+        if isinstance(backend, Padding):
+            lengths = backend.rows.lengths
+            widths = guard(shaping.widths_at)(path, epoch.largest(lengths), least)
+            padded = map(guard(next), repeat(backend.batches(epoch, widths), epoch.batch_count))
+            spans = pairwise(epoch.edge_array().tolist())
+            extents = (
+                {path: Extent(lengths[epoch.rows(*span)], width, own.side)}
+                for span, width in zip(spans, widths.tolist())
+            )
+            return self._logged(position, padded, extents)
+        batches = leaf_batches(reader, epoch, block_bytes, guard)
+        if backend.is_handle:
+            shaped = map(guard(shaping.shaped), batches, least.tolist(), repeat(path), repeat(own))
+            return starmap(partial(self._log, position), shaped)
+        if own.fill is not None:
+            widths = shaping.widths_at(path, np.zeros_like(least), least)
+            batches = map(backend.padded, batches, repeat(own), widths.tolist())
+        return self._logged(position, batches, repeat({}))
+
+    @cached_property
+    def _paths(self) -> list[Path]:
+        return self._schema.paths()
+
+    def _log(self, position: int, batch: Any, extents: Extents) -> Any:
+        if self._delivery.log is not None:
+            self._delivery.log[position].append(extents)
+        return batch
+
+    def _logged(
+        self, position: int, batches: Iterator[Any], extents: Iterator[Extents]
+    ) -> Iterator[Any]:
+        if self._delivery.log is None:
             return batches
-        if backend.is_handle:  # only its batches show whether it has ragged rows
-            pad = partial(padded_batch, options=options, path=self._schema.paths()[position])
-            return self._then(position, batches, [pad])
-        own = self._schema.options[position]
-        return batches if own.fill is None else map(backend.padded, batches, repeat(own))
+        return map(self._log, repeat(position), batches, extents)
 
     def _passed_on(self, position: int) -> Iterator[Any]:
         backend, leaf = self._schema.backends[position], self._data.leaves[position]
@@ -172,10 +211,10 @@ class Loop:
             for (at, stored), part in zip(readers.items(), parts):
                 options = self._schema.options[at]
                 backend: Any = backend_for(type(part))
-                if self._delivery.padding is not None and options.fill is not None:
+                if self._delivery.shaping is not None:
                     backend = self._guard(at, padding_for)(backend, part, options) or backend
                 reader = backend.reader(part, stored.axis, request)
-                columns.append(self._cut(at, reader, window.rebased(), self._block_bytes))
+                columns.append(self._cut(at, reader, window.rebased(), self._block_bytes, window))
             return chain.from_iterable(zip(*columns))
 
         loaded: Iterator[Any] = map(load, windows(self._epoch, row_bytes, 1 + is_prefetched))

@@ -1,11 +1,13 @@
 """Reads a tree for cutting: its schema, and the number of rows on which its leaves agree."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from .._array import ArrayBackend
 from .._backend import Backend, LeafOptions
 from .._backends.python import ROWS, SCALAR, may_have_rows
 from .._errors import Fault, Path, as_typed
+from .._join.ragged import is_number
 from .._tree import lists
 from .._tree.options import Options
 from .._tree.schema import Decision, Schema, Unread, flatten, is_tuple_of_scalars
@@ -16,20 +18,22 @@ class Data(NamedTuple):
     leaves: list[Any]
     lengths: list[int | None]  # None for a leaf that is passed on
     rows: int
+    doubt: Fault | None = None  # about a list that was read as rows, and could be fields
 
 
 def measure(tree: Any, options: Options, prefers_rows: bool = False) -> Data:
     """`prefers_rows` reads an unclear list as rows, for a caller that would notice a mistake."""
     decisions: dict[Path, Decision] = {}
+    doubts: list[Fault] | None = [] if prefers_rows else None
     while True:
         schema, leaves = flatten(tree, options, "cut", decisions)
         lengths = schema.map(_length, schema.backends, leaves, schema.options)
-        if not schema.unread or _decide(schema, leaves, lengths, options, prefers_rows, decisions):
+        if not schema.unread or _decide(schema, leaves, lengths, options, doubts, decisions):
             break
     rows = common_length(schema, lengths, "tree")
-    if schema.has_lists and options.dim.is_given:
-        _refuse_square_lists(schema, leaves, options)
-    return Data(schema, leaves, lengths, rows)
+    if options.dim.is_given and ROWS in schema.backends:
+        _refuse_lists_across(schema, leaves, options)
+    return Data(schema, leaves, lengths, rows, doubts[0] if doubts else None)
 
 
 def _length(backend: Backend, leaf: Any, options: LeafOptions) -> int | None:
@@ -52,20 +56,40 @@ def common_length(schema: Schema, lengths: Sequence[int | None], root: str) -> i
     other = next(at for at in others if lengths[at] != lengths[first])
     remedy = "Give every leaf the same number of rows, or pass one on with whole=[its path]."
     if ROWS in (schema.backends[other], schema.backends[first]):
-        remedy += ' If a list is not rows, pass lists={its path: "fields"}.'
+        remedy += ' If a list or a tuple is not rows, pass lists={its path: "fields"}.'
     problem = f"has {lengths[other]} rows but {root}{as_typed(schema.paths()[first])} has"
     raise schema.locate(Fault(f"{problem} {lengths[first]}", remedy), other)
 
 
-def _refuse_square_lists(schema: Schema, leaves: Sequence[Any], options: Options) -> None:
-    for path, backend, leaf in zip(schema.paths(), schema.backends, leaves):
-        if backend is ROWS and options.dim.at(path) and len(leaf) > 1:
-            if all(type(row) is list and len(row) == len(leaf) for row in leaf):
+def _refuse_lists_across(schema: Schema, leaves: Sequence[Any], options: Options) -> None:
+    """A list is cut by its own entries, whatever `dim` is. Those may be another axis's."""
+    first_sizes = {
+        leaf.shape[0]
+        for backend, leaf, own in zip(schema.backends, leaves, schema.options)
+        if isinstance(backend, ArrayBackend) and 0 < own.axis < leaf.ndim
+    }
+    for path, backend, leaf, own in zip(schema.paths(), schema.backends, leaves, schema.options):
+        if backend is ROWS and own.axis and len(leaf) > 1:
+            # `stack` lists what is no number along the first axis of the arrays beside it.
+            may_be_stacked = own.axis > 0 and not is_number(type(leaf[0]))
+            is_beside_square = may_be_stacked and len(leaf) in first_sizes
+            if is_beside_square or all(_has_length(row, len(leaf)) for row in leaf):
                 raise Fault(
-                    f"is a list of {len(leaf)} lists of {len(leaf)}, so either could be the rows",
+                    f"is a list of {len(leaf)} entries, which could be along dim={own.axis} or "
+                    "along the first axis",
                     "A list is cut by its own entries. If that is right, pass dim={<path>: 0} "
-                    "beside the other dims. If not, make it an array.",
+                    "beside the other dims. If not, make it an array, or pass whole=[<path>].",
                 ).under(path)
+
+
+def _has_length(row: Any, length: int) -> bool:
+    """Whether it is a list of that length, or a record with such a list or array."""
+    if type(row) is list:
+        return len(row) == length
+    return isinstance(row, Mapping) and any(
+        getattr(value, "shape", ())[:1] == (length,) or _has_length(value, length)
+        for value in row.values()
+    )
 
 
 def _decide(
@@ -73,7 +97,7 @@ def _decide(
     leaves: Sequence[Any],
     lengths: Sequence[int | None],
     options: Options,
-    prefers_rows: bool,
+    doubts: list[Fault] | None,
     decisions: dict[Path, Decision],
 ) -> bool:
     """Adds to `decisions`, and says whether all are rows, so that the schema stands."""
@@ -96,8 +120,10 @@ def _decide(
         found = {e: _list_decision(e, leaves[e.position], count, options) for e in with_arrays}
         if not any(found.values()):
             entry = with_arrays[0]
-            if not prefers_rows:
-                raise lists.ambiguous(leaves[entry.position], is_cutting=True).under(entry.path)
+            doubt = lists.ambiguous(leaves[entry.position], is_cutting=True).under(entry.path)
+            if doubts is None:
+                raise doubt
+            doubts.append(doubt)
             found = {entry: lists.ROWS_DECISION}
         decisions |= {entry.path: decision for entry, decision in found.items() if decision}
         if lists.FIELDS_DECISION in found.values():

@@ -1,203 +1,144 @@
-"""`pad=` and `max_tokens=` when cutting: ragged rows become one array for each batch."""
+"""`pad=` and `widths=` when cutting: ragged rows become one array for each batch."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
-from typing import Any
+from collections import deque
+from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._array import ArrayBackend
-from .._backend import Backend, LeafOptions, Ragged, Reader, RowNumbers
-from .._backends.python import ROWS
-from .._backends.registry import backend_for, backend_named
+from .._backend import Backend, LeafOptions, RowNumbers
+from .._backends.registry import backend_named
 from .._errors import Fault, Path
-from .._join.array_checks import require_fill
-from .._join.joiner import join_column
-from .._join.padding import fill_bits
-from .._join.plan import JoinPlan
-from .._join.ragged import PaddedRows, is_number, pack_numbers
+from .._join.padded_rows import PaddedRows, can_be_padded, is_row_of_entries, padded_rows
+from .._join.ragged import KEEP_LISTS
 from .._tree.options import DEFAULTS, Options
 from .._tree.schema import flatten
-from .measure import Data
-from .windows import slabs
+from .columns import with_columns_apart
+from .epoch import Epoch
 
-_SEQUENCES = (list, tuple, range)
-_PLAN = JoinPlan(DEFAULTS)
+BLOCK_BYTES = 2**19  # of rows that are gathered at once, with their index
+_INDEX_BYTES = 16  # for each entry
+_LEAVE_IT = "To leave it as it is, give this path None in pad=, as in pad={(): 0, <path>: None}."
+
+
+class Extent(NamedTuple):
+    """How one leaf of one batch was padded."""
+
+    lengths: RowNumbers
+    width: int
+    side: str
+
+
+Extents = dict[Path, Extent]
+ExtentLog = dict[int, deque[Extents]]  # for each leaf of the data, an entry for each batch
+
+
+class Widths(NamedTuple):
+    """`widths=`, with what has been measured for it."""
+
+    allowed: RowNumbers  # ascending
+    longest: RowNumbers  # each row's longest entry
+    paths: frozenset[Path]  # of the leaves that are padded to these
+
+    def fitting(self, lengths: Any) -> Any:
+        places = np.searchsorted(self.allowed, lengths)
+        if np.any(places == len(self.allowed)):
+            problem = f"has a row of length {np.max(lengths)}, which none of the widths fits"
+            raise Fault(problem, "Add a larger one to widths=, or truncate the rows.")
+        return self.allowed[places]
 
 
 class Padding(Backend):
     """The backend of one ragged leaf, which it holds. Rows come out padded."""
 
-    def __init__(self, lengths: RowNumbers, library: str) -> None:
-        self.lengths, self.library = lengths, library
-        self.has_devices = self.target.has_devices
-        self.is_thread_safe = self.target.is_thread_safe
+    def __init__(self, rows: PaddedRows) -> None:
+        self.rows, self.library = rows, rows.library
+        self.has_devices = backend_named(rows.library).has_devices
+        self.is_thread_safe = rows.is_thread_safe
 
-    @cached_property
-    def target(self) -> Any:
-        return backend_named(self.library)
-
-    def contents(self) -> Any:
-        """All its data, for a fingerprint."""
-        raise NotImplementedError
-
-    def reader(self, leaf: Any, axis: int, request: Any) -> Reader:
-        return _PaddingReader(self, leaf, axis, request)
-
-
-class _PaddingReader(Reader):
-    def read(self, start: int, stop: int) -> Any:
-        return self.backend.take(self.leaf, self.index(start, stop), 0)
-
-
-class _Packed(Padding):
-    def __init__(self, rows: PaddedRows, library: str, like: Any = None) -> None:
-        super().__init__(rows.lengths, library)
-        self._rows, self._like = rows, like
-
-    def contents(self) -> Any:
-        return self._rows.values, self.lengths, self.library
-
-    def take(self, leaf: Any, index: Any, axis: int) -> Any:
-        values = self._rows.gather(index)
-        if self._like is not None:
-            return self.target.from_host(values, *self._like)
-        return self.target.from_numpy(values)
-
-
-class _Stacked(Padding):
-    """Arrays that cannot be packed: ragged along several axes, on a GPU, or with a gradient."""
-
-    def __init__(self, arrays: list[Any], lengths: RowNumbers, options: LeafOptions) -> None:
-        super().__init__(lengths, backend_for(type(arrays[0])).library)  # type: ignore[union-attr]
-        self._arrays, self._options = arrays, options._replace(stack=True)
-        self.is_thread_safe = False
-
-    def contents(self) -> Any:
-        return self._arrays
-
-    def take(self, leaf: Any, index: Any, axis: int) -> Any:
-        arrays = ROWS.take(self._arrays, index, 0)
-        return join_column(backend_for(type(arrays[0])), arrays, self._options, _PLAN)  # type: ignore[arg-type]
-
-
-def _sort_of(entries: Sequence[Any]) -> str:
-    """ "arrays", "numbers" for lists of them, or "" for rows that `stack` would only list."""
-    present = [entry for entry in entries if entry is not None]
-    if present and all(
-        isinstance(backend_for(cls), ArrayBackend) for cls in set(map(type, present))
-    ):
-        sort = "arrays" if all(entry.ndim for entry in present) else ""
-    elif present and all(issubclass(cls, _SEQUENCES) for cls in set(map(type, present))):
-        sort = "numbers" if all(map(is_number, map(type, next(filter(None, present), ())))) else ""
-    else:
-        is_mixed = any(getattr(entry, "ndim", 0) for entry in present) and all(
-            isinstance(entry, _SEQUENCES) or getattr(entry, "ndim", 0) for entry in present
+    def batches(self, epoch: Epoch, widths: RowNumbers) -> Iterator[Any]:
+        rows, edges = epoch.rows(epoch.edges[0], epoch.stop), epoch.edge_array() - epoch.edges[0]
+        sizes = np.diff(edges)
+        firsts: Sequence[int] = range(epoch.batch_count)  # the first batch of each block
+        if self.rows.entry_bytes:
+            entries = np.add.reduceat(self.rows.lengths[rows] + 1, edges[:-1])
+            blocks = np.cumsum(entries) * (self.rows.entry_bytes + _INDEX_BYTES) // BLOCK_BYTES
+            firsts = np.unique(blocks, return_index=True)[1].tolist()
+        return chain.from_iterable(
+            self.rows.batches(rows[edges[first] : edges[end]], sizes[first:end], widths[first:end])
+            for first, end in pairwise([*firsts, epoch.batch_count])
         )
-        sort = "mixed" if is_mixed else ""
-    if sort and len(present) < len(entries):
-        problem = f"has None in row {[entry is None for entry in entries].index(True)}"
-        raise Fault(problem, "Make it an empty row, or leave this path out of pad=.")
-    return sort
 
 
 def padding_for(backend: Backend, leaf: Any, options: LeafOptions) -> Padding | None:
-    """None for a leaf without ragged rows."""
-    rows = backend.ragged(leaf)
-    if isinstance(rows, list):
-        sort = _sort_of(rows)
-        try:
-            if sort == "mixed":  # as where an empty row is []
-                rows = [
-                    pack_numbers([row], options.fill).values if isinstance(row, _SEQUENCES) else row
-                    for row in rows
-                ]
-            if sort in ("arrays", "mixed"):
-                return _padding_for_arrays(rows, options)
-            rows = (
-                pack_numbers(rows, options.fill)
-                if sort and (any(rows) or is_number(type(options.fill)))
-                else None
+    """None for a leaf without ragged rows of numbers."""
+    rows = None if options.fill is None else backend.ragged(leaf)
+    if rows is None:
+        return None
+    if isinstance(rows, list) and not can_be_padded(rows, options.fill):
+        if options.is_fill_its_own or isinstance(options.fill, str):
+            refuse_ragged(rows)
+        return None
+    try:
+        return Padding(padded_rows(rows, options))
+    except Fault as fault:
+        if fault.index is not None:
+            fault.problem, fault.index = f"{fault.problem} in row {fault.index}", None
+            fault.remedy = f"{fault.remedy.replace(KEEP_LISTS, '')} {_LEAVE_IT}".lstrip()
+        fault.unlike = ""
+        raise
+
+
+def refuse_ragged(rows: Sequence[Any]) -> None:
+    """For rows that `pad` is meant for and cannot pad: text, or records."""
+    first = None
+    for row in rows:
+        parts = [row] if is_row_of_entries(row) else flatten(row, DEFAULTS, "cut")[1]
+        lengths = [len(part) for part in parts if is_row_of_entries(part)]
+        first = first or lengths
+        if lengths and lengths != first:
+            raise Fault(
+                "has ragged rows of text or of records, and pad= pads only numbers",
+                f'Make records a tree of columns with stack(rows, lists="rows"). {_LEAVE_IT}',
             )
-        except Fault as fault:
-            if fault.index is not None:
-                fault.problem, fault.index = f"{fault.problem} in row {fault.index}", None
-            fault.unlike = ""
-            raise
-    return None if rows is None else _Packed(PaddedRows(rows, options), rows.library)
 
 
-def _padding_for_arrays(arrays: list[Any], options: LeafOptions) -> Padding:
-    lengths = np.array([array.shape[0] for array in arrays], np.int64)
-    filled = [array for array in arrays if tuple(array.shape) != (0,)] or arrays
-    backend: Any = backend_for(type(filled[0]))
-    are_alike = len({tuple(array.shape[1:]) for array in filled}) == 1
-    if are_alike and backend.to_host(filled[0]) is not None:
-        host = backend.to_host(join_column(backend, filled, LeafOptions(), _PLAN))
-        if host is not None:
-            fill = None
-            if lengths.min() < lengths.max():
-                require_fill(host[1], options.fill)
-                fill = fill_bits(backend, host, options.fill)
-            rows = PaddedRows(Ragged(host[0], lengths), options, fill)
-            return _Packed(rows, backend.library, (host[1], host[2]._replace(axes=None)))
-    return _Stacked(arrays, lengths, options)
+class Shaping(NamedTuple):
+    """What `pad`, `widths` and `to` do to the leaves of batches."""
 
+    options: Options
+    converts: bool
+    widths: Widths | None = None
 
-def padded_batch(batch: Any, options: Options, path: Path) -> Any:
-    """For a leaf whose batches are trees, such as those of a transform: pads the lists in one."""
-    schema, leaves = flatten(batch, DEFAULTS, "cut")
+    def least_widths(self, epoch: Epoch) -> RowNumbers:
+        """What each batch must fit, for `widths`."""
+        if self.widths is None:
+            return np.zeros(epoch.batch_count, np.int64)
+        return epoch.largest(self.widths.longest)
 
-    def padded(backend: Backend, leaf: Any, inner: Path) -> Any:
-        if (columns := backend.columns(leaf)) is not None:
-            return padded_batch(columns, options, path + inner)
-        own = options.at(path + inner)
-        padding = None if own.fill is None else padding_for(backend, leaf, own)
-        return leaf if padding is None else padding.take(None, slice(None), 0)
+    def widths_at(self, path: Path, longest: Any, least: Any) -> Any:
+        """For batches whose rows at this path are no longer than `longest`."""
+        if self.widths is None or path not in self.widths.paths:
+            return longest
+        return self.widths.fitting(np.maximum(longest, least))
 
-    return schema.structure.build(schema.map(padded, schema.backends, leaves, schema.paths()))
+    def shaped(self, batch: Any, least: int, path: Path, own: LeafOptions) -> tuple[Any, Extents]:
+        """For a handle at this path, of which only a batch shows what it holds."""
+        schema, leaves = flatten(batch, DEFAULTS, "cut")
+        apart = with_columns_apart(schema, leaves, self.options, self.converts, path)
+        if apart is not None:
+            schema, leaves = flatten(apart, DEFAULTS, "cut")
+        paths, extents = [path + inner for inner in schema.paths()], {}
 
+        def padded(backend: Backend, leaf: Any, at: Path, options: LeafOptions) -> Any:
+            padding = padding_for(backend, leaf, own if at == path else options)
+            if padding is None:
+                return leaf
+            lengths = padding.rows.lengths
+            width = int(self.widths_at(at, lengths.max(initial=0), least))
+            extents[at] = Extent(lengths, width, options.side)
+            return padding.rows.all(width)
 
-def with_columns_apart(data: Data, is_wanted: Callable[[Path], bool]) -> Any:
-    """The tree with a dict in the place of each table that has ragged columns. None if none has."""
-    schema, found = data.schema, False
-    leaves = list(data.leaves)
-    for position, (backend, path) in enumerate(zip(schema.backends, schema.paths())):
-        columns = backend.columns(leaves[position])
-        if columns is not None and any(is_wanted((*path, name)) for name in columns):
-            leaves[position], found = columns, True
-    return schema.structure.build(leaves) if found else None
-
-
-def longest_entries(data: Data) -> RowNumbers:
-    """The length of each row's longest ragged entry."""
-    found = data.schema.map(lambda *pair: [*_row_lengths(*pair)], data.schema.backends, data.leaves)
-    lengths = [each for leaf in found for each in leaf]
-    if not lengths and data.rows:
-        raise Fault(
-            "has no ragged rows that max_tokens= could measure",
-            "Pass lengths= too, with a number for each row.",
-        )
-    return np.maximum.reduce(lengths) if lengths else np.zeros(0, np.int64)
-
-
-def _row_lengths(backend: Backend, leaf: Any) -> Iterator[RowNumbers]:
-    if isinstance(backend, Padding):
-        yield backend.lengths
-    elif columns := backend.columns(leaf):
-        for column in columns.values():
-            yield from _row_lengths(backend_for(type(column)), column)  # type: ignore[arg-type]
-    elif backend.has_rows and getattr(leaf, "ndim", 1) == 1:
-        parts = []
-        for part_backend, part in slabs(backend, leaf, 0):
-            rows = part_backend.ragged(part)
-            if isinstance(rows, list):
-                if not all(isinstance(row, _SEQUENCES) or getattr(row, "ndim", 0) for row in rows):
-                    return
-                parts.append(np.fromiter(map(len, rows), np.int64, len(rows)))
-            elif rows is None:
-                return
-            else:
-                parts.append(rows.lengths)
-        if parts:
-            yield np.concatenate(parts)
+        by_leaf = schema.backends, leaves, paths, self.options.of_leaves(paths)
+        return schema.structure.build(schema.map(padded, *by_leaf)), extents

@@ -25,7 +25,7 @@ def rebatch[T](
     drop_last: bool = False,
     dim: Dim = 0,
     pad: Any = None,
-    pad_side: Sides = "right",
+    pad_side: Sides = None,
     lists: Lists = None,
     whole: Paths = None,
 ) -> Iterator[T]:

@@ -8,11 +8,14 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from .._backend import RandomSource
 from .epoch import Epoch
 from .schedule import Draw, Schedule
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_READABLE_VERSIONS = (1, 2)
 _LARGEST_STATE = 2**20
 
 Sources = Mapping[str, RandomSource]
@@ -22,6 +25,7 @@ class Pass:
     """One pass's order, and how many of its batches have been handed out."""
 
     epoch: Epoch
+    number: int | None = None  # if `set_epoch` gave it one
 
     def __init__(self, schedule: Schedule, rows: int, position: int = 0) -> None:
         """Draws the order."""
@@ -61,9 +65,13 @@ class Pass:
     def _encoded_sources(self) -> dict[str, str]:
         return {name: _encode(state) for name, state in self._before.items()}
 
-    def saved(self) -> dict[str, Any]:
-        sources = dict(self._encoded_sources)
-        return {"position": self.position, "checksum": self.checksum, "sources": sources}
+    def was_drawn_from(self, generator_state: Any) -> bool:
+        return _as_json(self._before["generator"]) == _as_json(generator_state)
+
+    def saved(self) -> str:
+        """One text, as torch.distributed.checkpoint loads only the keys that a state has now."""
+        place = {"position": self.position, "checksum": self.checksum, "epoch": self.number}
+        return _as_json(place | {"sources": self._encoded_sources})
 
 
 class ResumeState:
@@ -72,7 +80,13 @@ class ResumeState:
         self._open: list[Pass] = []  # of the loops that have not been left, the outermost first
         self._last: Pass | None = None  # that was left before its end, or was loaded
         self._is_loaded = False  # whether the next pass is the rest of `_last`
+        self._number: int | None = None  # of the next pass, if `set_epoch` has given it
         self._is_new = True
+        # The last pass whose start in the generator is known, and its state there.
+        self._known: tuple[int, Any] | None = None if schedule.seed is None else self._first_pass()
+
+    def _first_pass(self) -> tuple[int, Any]:
+        return 0, np.random.default_rng(self.schedule.seed).bit_generator.state
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_open": [], "_last": self._current()}
@@ -86,7 +100,8 @@ class ResumeState:
             raise ValueError(f"The loaded state is for {found.rows} rows, not {rows}.")
         self._last = None  # frees the last order before the next is made
         self._is_loaded = self._is_new = False
-        found = found or Pass(self.schedule, rows)
+        found = found or self._new_pass(rows)
+        found.number, self._number = found.number if self._number is None else self._number, None
         found.begin(self.schedule)
         self._open.append(found)
         return found
@@ -96,14 +111,52 @@ class ResumeState:
             self._open.remove(left)
             self._last = left if left.handed_out < left.epoch.batch_count else None
 
+    def _new_pass(self, rows: int) -> Pass:
+        found = Pass(self.schedule, rows)
+        if self._known is not None and found.was_drawn_from(self._known[1]):
+            self._known = self._known[0] + 1, self.schedule.sources()["generator"].get_state()
+        return found
+
     def set_epoch(self, number: int, rows: int) -> None:
-        """A trainer that counts batches never runs into a pass's end, and may load no state."""
-        if self._is_loaded and self._last is not None:
-            if not self.schedule.epoch(self._last.draw, self._last.position)[0].batch_count:
-                self._last, self._is_loaded = None, False
-        elif self._is_new and self.schedule.order_name == "seed":
-            for _ in range(number):
+        """A loaded pass goes on if it is that one."""
+        loaded = self._last if self._is_loaded else None
+        if loaded is None or not self._is_pass(loaded, number, rows):
+            self._last, self._is_loaded = None, False
+            if self._known is not None:
+                self.schedule.sources()["generator"].set_state(self._start_of(number, rows))
+            elif self._is_new and self.schedule.order_name.endswith("generator"):
+                for _ in range(number):  # the user's own is never wound back
+                    self.schedule.draw(rows)
+        self._number, self._is_new = number, False
+
+    def _is_pass(self, loaded: Pass, number: int, rows: int) -> bool:
+        if loaded.number is not None:
+            return loaded.number == number
+        if self._known is not None:
+            return loaded.was_drawn_from(self._start_of(number, rows))
+        return not self._is_over(loaded)
+
+    def _is_over(self, loaded: Pass) -> bool:
+        return not self.schedule.epoch(loaded.draw, loaded.position)[0].batch_count
+
+    def _start_of(self, number: int, rows: int) -> Any:
+        """The state of the seed's generator as that pass begins."""
+        assert self._known is not None
+        known, state = self._known if self._known[0] <= number else self._first_pass()
+        sources = self.schedule.sources()
+        with _set_for_now(sources, {"generator": state}):
+            for _ in range(known, number):
                 self.schedule.draw(rows)
+            self._known = number, sources["generator"].get_state()
+        return self._known[1]
+
+    def begin_trainer_epoch(self, number: int, rows: int) -> None:
+        """Lightning never runs into a pass's end, may load no state, and numbers validation too."""
+        if self._is_loaded and self._last is not None:
+            if self._is_over(self._last):
+                self._last, self._is_loaded = None, False
+        elif self._is_new and self._known is not None:
+            self.set_epoch(number, rows)
         self._is_new = False
 
     def save(self, rows: int) -> dict[str, Any]:
@@ -122,7 +175,9 @@ class ResumeState:
             self._require_fit(state, rows)
             own = {n: s for n, s in _decoded(state["sources"]).items() if not sources[n].is_global}
             with _set_for_now(sources, own):  # a state that is refused must change nothing
-                loaded = None if state["pass"] is None else self._replay(state["pass"], rows)
+                saved = state["pass"]  # the first format has it as a dict
+                saved = json.loads(saved) if isinstance(saved, str) else saved
+                loaded = None if saved is None else self._replay(saved, rows)
         except (
             LookupError,
             TypeError,
@@ -130,15 +185,16 @@ class ResumeState:
             RuntimeError,
             OverflowError,
             zlib.error,
+            json.JSONDecodeError,
         ) as error:
             raise ValueError("This is not a state_dict() of batches like these.") from error
         for name, source_state in own.items():
             sources[name].set_state(source_state)
-        self._open, self._last = [], loaded
+        self._open, self._last, self._number = [], loaded, None
         self._is_loaded, self._is_new = loaded is not None, False
 
     def _require_fit(self, state: Mapping[str, Any], rows: int) -> None:
-        if state["version"] != FORMAT_VERSION:
+        if state["version"] not in _READABLE_VERSIONS:
             raise ValueError(f"The state has format version {state['version']}. Upgrade treecat.")
         if state["rows"] != rows:
             raise ValueError(f"The state is for {state['rows']} rows, but the data has {rows}.")
@@ -155,9 +211,10 @@ class ResumeState:
             replayed = Pass(self.schedule, rows, saved["position"])
         if replayed.checksum != saved["checksum"]:
             raise ValueError(
-                "The saved pass's order cannot be drawn again. Pass the same lengths, max_tokens "
-                "or sampler, and keep a sampler's random generator in an attribute."
+                "The saved pass's order cannot be drawn again. Pass the same batch_size, lengths, "
+                "max_tokens, widths or sampler, and keep a sampler's generator in an attribute."
             )
+        replayed.number = saved.get("epoch")
         return replayed
 
 

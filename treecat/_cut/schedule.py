@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backend import RandomSource, RowNumbers
-from .._backends.registry import global_sources, process_group, random_source
-from .._errors import integer
+from .._backends.registry import global_sources, is_jax_compiling, process_group, random_source
+from .._errors import Fault, integer
 from . import epoch as epochs
 from .epoch import Epoch
 from .samplers import Sampler
@@ -34,18 +34,23 @@ class Schedule:
         size: int | None,
         drop_last: bool = False,
         lengths: RowNumbers | None = None,
-        max_tokens: int | None = None,
+        max_tokens: float | None = None,
+        has_widths: bool = False,
     ) -> None:
+        """`has_widths` says that `lengths` are widths, each with its own number of rows."""
         self.size, self.drop_last, self.lengths = size, drop_last, lengths
-        self.max_tokens = max_tokens
+        self.max_tokens, self._has_widths = max_tokens, has_widths
         self.order_name = "unshuffled"
         self.sampler: Sampler | None = None
         self.shard: Any = None
         self._rows = rows
+        self.seed: int | None = None
         self._generator: Any = None
+        self._is_seeded_anew = False  # in each call, whose order is then rightly the same
         self._budget_sizes = None
         if lengths is not None and max_tokens is not None:
-            self._budget_sizes = epochs.sizes_within(lengths, max_tokens, size)
+            sizes = epochs.sizes_by_width if has_widths else epochs.sizes_within
+            self._budget_sizes = sizes(lengths, max_tokens, size)
 
     def set_order(
         self,
@@ -78,10 +83,9 @@ class Schedule:
                 name = "generator" if seed is None else "seed"
                 raise ValueError(f"{name}= has no effect without shuffle=True.")
         elif seed is not None:
-            self.order_name, self._generator = (
-                "seed",
-                np.random.default_rng(integer("seed", seed, 0)),
-            )
+            self.order_name, self.seed = "seed", integer("seed", seed, 0)
+            self._generator = np.random.default_rng(self.seed)
+            self._is_seeded_anew = is_jax_compiling()
         elif self.shard is not None:
             raise ValueError(
                 "shard= needs seed= to shuffle, so that all ranks draw the same order."
@@ -114,6 +118,15 @@ class Schedule:
         """This process's rank, and the size of the world."""
         return process_group() if self.shard is True else self.shard or (0, 1)
 
+    def require_fresh_order(self) -> None:
+        """Python draws an order only once for a compiled function, and not for each call."""
+        is_fixed = self.order_name == "unshuffled" or (self.sampler and self.sampler.is_fixed)
+        if not (is_fixed or self._is_seeded_anew) and is_jax_compiling():
+            raise Fault(
+                "would have the same order in every call of the function that JAX is compiling",
+                "Loop outside it, or take(tree, jax.random.permutation(key, rows)) inside.",
+            )
+
     def sources(self) -> dict[str, RandomSource]:
         """All that the next order depends on."""
         if self.sampler is not None:
@@ -145,7 +158,23 @@ class Schedule:
         if rows != len(self.lengths):
             raise ValueError(f"The data now has {rows} rows, but lengths has {len(self.lengths)}.")
         found = epochs.by_length(self.lengths, self._sizes_by_length(self.place()[1]), permutation)
+        if self._has_widths and self.drop_last:
+            found = self._full_batches(found)
         return Draw(found.order, found.stop, found)
+
+    def full_sizes(self, epoch: Epoch) -> RowNumbers | None:
+        """The rows that each batch would have if it were full. None if there is no such number."""
+        if self.lengths is not None and self.max_tokens is not None and self._has_widths:
+            return epochs.rows_within(epoch.largest(self.lengths), self.max_tokens, self.size)
+        if self.size is None or self.max_tokens is not None:
+            return None
+        return np.full(epoch.batch_count, self.size)
+
+    def _full_batches(self, epoch: Epoch) -> Epoch:
+        """As many for each rank, so that none is split into further shapes."""
+        full = np.flatnonzero(np.diff(epoch.edge_array()) == self.full_sizes(epoch))
+        found = epoch.select(full[: len(full) - len(full) % self.place()[1]])
+        return found.rebased()._replace(order=found.rows(found.edges[0], found.stop))
 
     def epoch(self, draw: Draw, position: int = 0) -> tuple[Epoch, Sequence[int]]:
         """This rank's batches from a position in the common order, and their positions in it."""
@@ -166,6 +195,9 @@ class Schedule:
         world = self.place()[1]
         if self.lengths is not None:
             sizes = self._sizes_by_length(world)
+            if self._has_widths and self.drop_last:
+                unshuffled = epochs.by_length(self.lengths, sizes, None)
+                return self._full_batches(unshuffled).batch_count // world
             count, rows = len(sizes), int(sizes.sum())
         elif self.size is None:
             assert self.sampler is not None

@@ -13,6 +13,7 @@ from .._errors import Fault
 from .._tree.leaves import copy_leaf, copy_values
 from .._tree.options import Dim, Lists, Paths, options_for
 from .index import as_array, require_in_range, row_numbers
+from .labels import require_positions, require_same_labels
 from .measure import Data, measure
 
 _ALL = slice(None)
@@ -61,6 +62,7 @@ def take[T](tree: T, index: Any, dim: Dim = 0, *, lists: Lists = None, whole: Pa
     try:
         data = _measure(tree, dim, lists, whole)
         schema = data.schema
+        _require_one_reading(index)
         if type(index) is not int and type(index) is not slice and _is_traced(index):
             cut = _take_traced
         else:
@@ -76,6 +78,17 @@ def take[T](tree: T, index: Any, dim: Dim = 0, *, lists: Lists = None, whole: Pa
         return schema.structure.build(schema.map(cut, *by_leaf))  # type: ignore[no-any-return]
     except Fault as fault:
         raise fault.explain("cut", "tree") from None
+
+
+def _require_one_reading(index: Any) -> None:
+    if type(index) is tuple:
+        raise Fault(
+            "is given a tuple as the index, which an array would read as one entry for each axis",
+            "Pass a list of rows. Of what nonzero() or where() gives, pass the first entry.",
+        )
+    backend = backend_for(type(index))
+    if isinstance(backend, ArrayBackend):
+        backend.require_index(index)
 
 
 def _is_traced(index: Any) -> bool:
@@ -94,6 +107,7 @@ def _checked(index: Any, data: Data) -> Any:
         start, stop, step = index.indices(rows)
         is_empty = stop <= start if step > 0 else stop >= start
         return slice(0, 0) if is_empty else slice(start, None if stop < 0 else stop, step)
+    require_positions(data, index)
     array = as_array(index, "index")
     if array.ndim == 0:
         if array.dtype.kind == "b":
@@ -101,25 +115,8 @@ def _checked(index: Any, data: Data) -> Any:
         return _checked(int(array), data)
     numbers = row_numbers(array, rows, "index")
     if array.dtype.kind == "b":
-        _require_same_labels(index, data)
+        require_same_labels(index, data)
     return numbers
-
-
-def _require_same_labels(mask: Any, data: Data) -> None:
-    """pandas would align a mask by its labels, and treecat goes by position."""
-    source = backend_for(type(mask))
-    labels = source and source.traits(mask, LeafOptions()).labels
-
-    def check(backend: Backend, leaf: Any, options: LeafOptions) -> None:
-        own = backend.traits(leaf, options).labels if backend is source else None
-        if own is not None and not own.equals(labels):
-            raise Fault(
-                "has other labels than the mask, or has them in another order",
-                "Reindex the mask to them, or pass its values to go by position.",
-            )
-
-    if labels is not None:
-        data.schema.map(check, data.schema.backends, data.leaves, data.schema.options)
 
 
 def _view(backend: Backend, leaf: Any, options: LeafOptions, length: int | None, index: Any) -> Any:

@@ -30,7 +30,11 @@ def ragged_fault(shape: Shape, known: Shape, origin: int, options: LeafOptions) 
     return Fault(f"has shape {shape}", remedy, f"has {known}", origin)
 
 
-def require_fill(dtype: Any, fill: Any) -> None:
+def require_fill(dtype: Any, options: LeafOptions) -> None:
+    """For a leaf that needs padding."""
+    fill, objection = options.fill, options.objection
+    if objection is not None and not (objection.spares_integers and "int" in dtype_name(dtype)):
+        raise Fault(objection.problem, objection.remedy)
     if not can_represent(dtype, fill):
         remedy = "Give this path its own fill, as in pad={<path>: value}."
         if isinstance(fill, bool):
@@ -139,7 +143,7 @@ class CheckedArrays(Column):
         if form.startswith("quantized") or (form != "dense" and fill):
             remedy = "Only dense arrays take any fill, and sparse ones 0."
             raise Fault(f"is {form} and needs padding with {fill}", remedy)
-        require_fill(self.dtypes.common, fill)
+        require_fill(self.dtypes.common, self.options)
 
     def joined_shape(self, length: int) -> Shape:
         if self.options.stack:

@@ -9,6 +9,7 @@ import numpy as np
 from .._array import PLAIN_LAYOUT, ArrayBackend, Host, along
 from .._backend import LeafOptions, Shape
 from .._storage.buffer import ByteBuffer, NamedFile, ScratchFile
+from .._storage.manifest import ResultWriter, Written
 from .._storage.npy import HEADER_BYTES, filled_file, finish_file
 from .array_checks import EMPTY, CheckedArrays
 from .padding import Assembly, fill_bits
@@ -250,6 +251,12 @@ class ArrayColumn(CheckedArrays):
             else:
                 pieces.append(part)
         return pieces
+
+    def write(self, writer: ResultWriter, stem: str) -> Written:
+        found = self.write_draft()
+        if found is None:
+            return super().write(writer, stem)
+        return writer.add_array(*found, self.backend, stem)
 
     def write_draft(self) -> tuple[FilePath, Host] | None:
         """A complete .npy file and an array that describes it, if such a file can hold the rows."""

@@ -37,7 +37,7 @@ def cat(
     dim: Dim = 0,
     *,
     pad: Any = None,
-    pad_side: Sides = "right",
+    pad_side: Sides = None,
     lists: Lists = None,
     whole: Paths = None,
     device: Any = None,
@@ -54,7 +54,7 @@ def cat(
             checked and copied before the next is asked for.
         dim: The axis along which arrays are joined, or a dict by path.
         pad: The value that fills every other axis up to its largest size, or a dict by path.
-        pad_side: "right" or "left", or a dict by path.
+        pad_side: "right" or "left", or a dict by path. By default the tokenizer's, or else right.
         lists: "rows" or "fields" to say how lists are read, or a dict by path.
         whole: Paths whose values are listed as they are, one for each item.
         device: Where each item is moved as it arrives.
@@ -82,7 +82,7 @@ def stack(
     dim: Dim = 0,
     *,
     pad: Any = None,
-    pad_side: Sides = "right",
+    pad_side: Sides = None,
     lists: Lists = None,
     whole: Paths = None,
     device: Any = None,
@@ -110,7 +110,7 @@ def collate(
     samples: Iterable[Any],
     *,
     pad: Any = None,
-    pad_side: Sides = "right",
+    pad_side: Sides = None,
     lists: Lists = None,
     whole: Paths = None,
 ) -> Any:

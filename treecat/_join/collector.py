@@ -33,7 +33,7 @@ class Collector[T]:
         dim: Dim = 0,
         *,
         pad: Any = None,
-        pad_side: Sides = "right",
+        pad_side: Sides = None,
         lists: Lists = None,
         whole: Paths = None,
         device: Any = None,

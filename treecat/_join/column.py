@@ -11,11 +11,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from .._backend import Backend, LeafOptions, RowNumbers
-from .._backends.python import IMMUTABLE, WHOLE
+from .._backends.python import IMMUTABLE, ROWS, WHOLE
 from .._backends.registry import noun
 from .._errors import OR_WHOLE, Fault
+from .._storage.manifest import ResultWriter, Written
 from .._tree.leaves import copy_tree, copy_values, move_tree
-from .._tree.schema import is_rows, is_scalar
+from .._tree.schema import are_strings, is_rows, is_scalar
 from .plan import JoinPlan
 
 
@@ -57,15 +58,22 @@ class Column:
 
     @property
     def destinations(self) -> RowNumbers | None:
-        """The place of each row, if this column has rows and they arrive out of order."""
-        return self.plan.destinations if self.has_rows else None
+        """The place of each row, or else of each item's value, if they arrive out of order."""
+        return self.plan.destinations if self.has_rows else self.plan.item_destinations
 
     def in_order(self, joined: Any) -> Any:
-        """Rows that arrived out of order, in their places."""
-        destinations, axis = self.destinations, self.options.axis
-        if destinations is None or self.backend.length(joined, axis) is None:
+        """What arrived out of order, in its place."""
+        destinations, axis = self.destinations, self.options.axis if self.has_rows else 0
+        backend = ROWS if type(joined) is list else self.backend
+        if destinations is None or backend.length(joined, axis) is None:
             return joined
-        return self.backend.take(joined, np.argsort(destinations), axis)
+        return backend.take(joined, np.argsort(destinations), axis)
+
+    def write(self, writer: ResultWriter, stem: str) -> Written:
+        """Stores the result."""
+        leaf = self.result()
+        has_own_file = self.backend.has_rows or hasattr(leaf, "dtype")
+        return Written(writer.encode(leaf, stem if has_own_file else None), lambda: leaf)
 
     def discard(self) -> None:
         self.parts = []
@@ -121,8 +129,13 @@ class ValueColumn(Column):
 
 
 class RowsColumn(Column):
+    def __init__(self, backend: Backend, first: Any, options: LeafOptions, plan: JoinPlan) -> None:
+        super().__init__(backend, first, options, plan)
+        is_of_scalars = type(first) is tuple and not are_strings(first)
+        self._takes_any_tuple = options.keeps_lists or is_of_scalars
+
     def admit(self, piece: Any, index: int) -> Any:
-        if type(piece) is not list and not is_rows(piece, self.options.keeps_lists):
+        if type(piece) is not list and not is_rows(piece, self._takes_any_tuple):
             raise self.mismatch(piece)
         return self.moved(piece if type(piece) is list else list(piece))
 

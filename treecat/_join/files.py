@@ -5,10 +5,9 @@ from typing import Any
 
 from .._errors import Path
 from .._storage.directory import Directory
-from .._storage.manifest import ResultWriter
-from .._storage.npy import file_stem, map_file
+from .._storage.manifest import ResultWriter, Written
+from .._storage.npy import file_stem
 from .._tree.schema import Schema
-from .array_column import ArrayColumn
 from .column import Column
 
 
@@ -16,27 +15,12 @@ def result_in_files(schema: Schema, columns: Sequence[Column], directory: Direct
     """The result, with its dense arrays mapped from their files."""
     writer = ResultWriter(directory)
 
-    def write(position: int, path: Path, column: Column) -> tuple[Any, Any]:
-        """The leaf's description, and a function that gives the leaf once its file has its name."""
-        stem = file_stem(position, path)
-        written = column.write_draft() if isinstance(column, ArrayColumn) else None
-        if written is None:
-            leaf = column.result()
-            return writer.encode(
-                leaf, stem if column.backend.has_rows or hasattr(leaf, "dtype") else None
-            ), lambda: leaf
-        draft, (values, dtype, layout) = written
-        name, backend = writer.add_draft(draft, stem, "npy"), column.backend
-
-        def mapped() -> Any:
-            bits = map_file(directory.path / name, values.dtype, values.shape, "r+")
-            return backend.from_host(bits, dtype, layout)  # type: ignore[attr-defined]
-
-        return writer.array(backend, written[1], {"file": name}), mapped
+    def write(position: int, path: Path, column: Column) -> Written:
+        return column.write(writer, file_stem(position, path))
 
     try:
         leaves = schema.map(write, range(len(columns)), schema.paths(), columns)
-        writer.publish(writer.structure(schema.structure, [described for described, _ in leaves]))
+        writer.publish(writer.structure(schema.structure, [leaf.json for leaf in leaves]))
     finally:
         directory.discard_drafts()
-    return schema.structure.build([leaf() for _, leaf in leaves])
+    return schema.structure.build([leaf.open() for leaf in leaves])

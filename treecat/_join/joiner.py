@@ -125,7 +125,7 @@ class Joiner:
         self.count = 0
         self.columns: list[Column] = []
         self.decisions: Mapping[Path, Decision] = {}
-        self._lookahead: Lookahead | None = Lookahead(plan.options, plan.decisions)
+        self._lookahead: Lookahead | None = Lookahead(plan.options, plan.decisions, plan.batch_rows)
         self._notes: tuple[Any, ...] = ()
 
     def add(self, item: Any, rows: int | None = None, note: Any = None) -> Sequence[Any] | None:
@@ -167,9 +167,14 @@ class Joiner:
                 [plan] * count,
                 range(count),
             )
-            self.columns = schema.map(column_for, *by_leaf)
+            self.columns = schema.map(self.column_for, *by_leaf)
         except Fault as fault:
             raise fault.in_item(0) from None
+
+    def column_for(
+        self, backend: Backend, first: Any, options: LeafOptions, plan: JoinPlan, position: int
+    ) -> Column:
+        return column_for(backend, first, options, plan, position)
 
     def _begin(self, lookahead: Lookahead) -> Any:
         self._make_columns(lookahead, self.plan)

@@ -23,6 +23,8 @@ class JoinPlan:
     is_reused: bool = False  # whether more may be added after a result
     rows: int | None = None  # of every leaf of the result that has rows, if that is known
     destinations: RowNumbers | None = None  # each arriving row's place, if they are out of order
+    item_destinations: RowNumbers | None = None  # the same for the values of whole items
+    batch_rows: int | None = None  # of the batch from which a step made the first item
     decisions: Mapping[Path, Decision] = field(default_factory=dict)  # on lists, made elsewhere
 
     def __post_init__(self) -> None:

@@ -10,7 +10,8 @@ from .._tree.leaves import copy_tree
 from .._tree.schema import is_rows
 from .array_checks import ragged_fault
 from .column import Column, ValueColumn
-from .ragged import PaddedRows, is_number, not_a_number, number_array, pack_numbers
+from .padded_rows import PackedRows, can_be_padded, padded_rows
+from .ragged import is_number, not_a_number, number_array, pack_numbers
 
 
 class ScalarSamples(ValueColumn):
@@ -91,7 +92,10 @@ class ListSamples(Column):
             rows = pack_numbers(pieces, options.fill)
             if options.fill is None and not options.axis:
                 return rows.values.reshape(len(pieces), -1)
-            return PaddedRows(rows, options).gather(slice(None))
+            return PackedRows(rows, options).all()
+        if options.fill is not None and not options.keeps_lists:
+            if can_be_padded(pieces, options.fill):  # such as offset pairs
+                return padded_rows(pieces, options).all()
         if options.axis and len(pieces) > 1 and all(len(piece) == len(pieces) for piece in pieces):
             raise Fault(
                 f"is a list of {len(pieces)} in each of {len(pieces)} samples. The result would "

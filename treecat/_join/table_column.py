@@ -26,9 +26,12 @@ class _ByValue(NamedTuple):
 
 
 class TableColumn(Column):
+    is_renumbered = False  # whether the result's labels count from 0, whatever the pieces' were
+
     def __init__(self, backend: Backend, first: Any, options: LeafOptions, plan: JoinPlan) -> None:
         super().__init__(backend, first, options, plan)
-        self._first = backend.traits(first, options)._replace(labels=None)
+        self._first = backend.traits(first, options)
+        self.has_rows = options.stack or backend.length(first, options.axis) is not None
         self._dtypes: dict[Hashable, DtypeSet] = {}
         self._by_value: dict[Hashable, _ByValue] = {}
         self._origin = 0  # the item that showed the names of the columns
@@ -121,6 +124,10 @@ class TableColumn(Column):
 
     def copy(self, piece: Any) -> Any:
         return copy_leaf(self.backend, piece)
+
+    def result(self) -> Any:
+        joined = super().result()
+        return self.backend.renumbered(joined) if self.is_renumbered else joined
 
     def join(self, pieces: Sequence[Any], are_copies: bool) -> Any:
         if self._dtypes:  # an empty piece may have other dtypes, or no columns

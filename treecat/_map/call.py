@@ -8,6 +8,7 @@ from .._join.cat import CatOptions, Scalar
 from .._storage.directory import Where
 from .._tree.options import Dim, Lists, Paths, Sides, options_for
 from .job import Job
+from .trimming import Trim
 
 
 class _MapOptions(CatOptions, total=False):
@@ -15,6 +16,7 @@ class _MapOptions(CatOptions, total=False):
     pad_last: bool
     dim: Dim
     resume: bool
+    trim: Trim
 
 
 @overload
@@ -41,7 +43,8 @@ def map_batches[T](
     device: Any = None,
     dim: Dim = 0,
     pad: Any = None,
-    pad_side: Sides = "right",
+    pad_side: Sides = None,
+    trim: Trim = None,
     lists: Lists = None,
     whole: Paths = None,
     directory: Where = None,
@@ -62,7 +65,11 @@ def map_batches[T](
             that filters or multiplies rows.
         pad_last: Whether to fill up the last batch by repeating its last row, so that a compiled
             `fn` sees one shape. The extra rows are trimmed, so every output must have rows.
+            With `max_tokens` and `widths`, it fills up the last batch of each width.
         device: Where batches are moved. Outputs come back to where the data is.
+        trim: Paths of outputs with an entry for each token of padded batches. Each row is cut to
+            its own length, which gives a list of arrays or, with `pad`, one array. `[]` keeps
+            what `fn` computed for the padding.
         directory: Where the result is written, for `load`. Finished batches survive a crash there.
         resume: Whether to go on with the job in `directory`, or return it if it is finished.
         progress: Whether to show a progress bar, which counts rows.
@@ -74,7 +81,7 @@ def map_batches[T](
         {'upper': ['A', 'BB', 'CCC'], 'size': array([1, 2, 3])}
     """
     options = options_for(dim, lists, whole, pad, pad_side)
-    job = Job(fn, tree, batch_size, options, aligned, pad_last, device, directory, resume)
+    job = Job(fn, tree, batch_size, options, aligned, pad_last, device, directory, resume, trim)
     if directory is None:
         return job.result(job.run(progress=progress))
     from .stored import run_in_directory  # what it imports takes longer than all of treecat

@@ -16,6 +16,7 @@ from .._cut.windows import slabs
 from .._errors import Fault
 from .._storage.buffer import as_bytes
 from .._storage.encoding import Encoder
+from .._tree.options import Options
 from .job import Job
 
 _SLAB_BYTES = 16 * 2**20
@@ -23,6 +24,8 @@ _SLAB_ROWS = 1024  # of a registered leaf
 
 
 class _Hasher(Encoder):
+    is_for_loading = False
+
     def put(self, data: Any, suffix: str, stem: str | None) -> Any:
         return xxh3_128_hexdigest(data)
 
@@ -63,7 +66,7 @@ class _SteadyPickler(pickle.Pickler):
 
 def _leaf_digest(hasher: _Hasher, backend: Backend, leaf: Any, axis: int) -> list[str]:
     if isinstance(backend, Padding):
-        return [hasher.digest(backend.contents())]
+        return [hasher.digest(backend.rows.contents())]
     if not backend.is_handle:
         return [hasher.digest(leaf)]
     hasher.has_lost_values, rows = False, backend.length(leaf, axis)
@@ -78,6 +81,11 @@ def _leaf_digest(hasher: _Hasher, backend: Backend, leaf: Any, axis: int) -> lis
     return found
 
 
+def _given(options: Options) -> list[Any]:
+    *others, (side, *sides) = (option.values() for option in options.all)
+    return [*others, [side or options.usual_side, *sides]]
+
+
 def fingerprint(job: Job) -> dict[str, str]:
     hasher, schema, epoch = _Hasher(), job.data.schema, job.epoch
     axes = [options.axis for options in schema.options]
@@ -88,8 +96,11 @@ def fingerprint(job: Job) -> dict[str, str]:
     except Fault as fault:
         raise fault.explain("read", "tree") from None
     paths = [repr(tuple(map(str, path))) for path in schema.paths()]
-    cutting = [option.values() for option in job.cutter.options.all]
-    joining = [option.values() for option in job.options.all]
+    cutting, joining = _given(job.cutter.options), _given(job.options)
+    if job.cutter.widths is not None:
+        cutting.append(job.cutter.widths.allowed.tolist())
+    if job.trim.varies:
+        joining.append(job.trim.values())
     batches = (
         epoch.order,
         epoch.edge_array(),

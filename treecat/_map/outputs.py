@@ -1,32 +1,153 @@
-"""Joins a step's outputs, and checks that each has its batch's rows."""
+"""Joins a step's outputs, and checks that each has its batch's rows and nothing of its padding."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Awaitable, Coroutine, Iterable, Sequence
+from typing import Any, NamedTuple
 
-from .._backend import Backend, LeafOptions
-from .._backends.python import ROWS, WHOLE
-from .._backends.registry import backend_for, noun
-from .._errors import Fault
+from .._array import ArrayBackend
+from .._backend import Backend, LeafOptions, Numbering
+from .._backends import trimmed
+from .._backends.python import IMMUTABLE, ROWS, SCALAR, WHOLE, may_have_rows
+from .._backends.registry import backend_for, derives_from, noun
+from .._cut.pad import Extents
+from .._errors import Fault, Path, TreeError
+from .._join.column import Column
 from .._join.joiner import Joiner
 from .._join.plan import JoinPlan
+from .._join.table_column import TableColumn
+from .._tree.options import ByPath
+from .._tree.rules import is_container
 from .._tree.schema import is_rows
+from . import following
+from .trimmed_column import TrimmedArrays, TrimmedLists
+from .trimming import Trimmer, is_trimmed
+
+
+class Source(NamedTuple):
+    """The batch from which an output was made."""
+
+    rows: int | None  # that the output must have, or None to take any
+    kept: int  # of those, as the others only fill the batch up
+    extents: Extents
+
+
+class Findings(NamedTuple):
+    """What only all the batches together decide about one output."""
+
+    links: following.Links | None
+    can_be_joined: bool
+    numbering: Numbering
+
+    @classmethod
+    def merged(cls, parts: Iterable[Findings]) -> Findings:
+        links, can_be_joined, numbering = zip(*parts)
+        return cls(following.merged(links), all(can_be_joined), min(numbering))
 
 
 class OutputJoiner(Joiner):
-    """An item's note is the rows that it must have and those to keep, or None to take any."""
+    """An item's note is its `Source`. `doubt` is raised if no output has rows to check."""
 
-    def __init__(self, plan: JoinPlan, pad_last: bool) -> None:
+    def __init__(
+        self, plan: JoinPlan, pad_last: bool, trim: ByPath, doubt: TreeError | None
+    ) -> None:
         super().__init__(plan)
-        self._pad_last = pad_last
+        self._pad_last, self._trim, self._doubt = pad_last, trim, doubt
+        self._paths: list[Path] | None = None
+        self._trimmers: dict[int, Trimmer] = {}
+        self._links: dict[int, following.Links | None] = {}
+        self._numbering: dict[int, Numbering] = {}
 
-    def keep(self, leaves: Sequence[Any], index: int, note: Any) -> Sequence[Any]:
-        if note is not None:
-            schema, notes = self.schema, [note] * len(leaves)
-            leaves = schema.map(self._aligned, schema.backends, leaves, schema.options, notes)
-        return Joiner.keep(self, leaves, index, note)
+    @property
+    def needs_extents(self) -> bool:
+        """Once it is False, it stays so."""
+        return self._paths is None or bool(self._trimmers or self._links)
 
-    def _aligned(self, expected: Backend, leaf: Any, options: LeafOptions, note: Any) -> Any:
-        rows, kept = note
+    def column_for(
+        self, backend: Backend, first: Any, options: LeafOptions, plan: JoinPlan, position: int
+    ) -> Column:
+        _require_evaluated(backend, first)
+        if self._trim.varies and is_trimmed(self._trim.at(self.schema.paths()[position])):
+            if backend is ROWS:
+                return TrimmedLists(backend, first, options, plan)
+            if backend is trimmed.BACKEND or (isinstance(backend, ArrayBackend) and first.ndim):
+                return TrimmedArrays(backend, first, options, plan, position)
+        return super().column_for(backend, first, options, plan, position)
+
+    def _prepare(self) -> None:
+        self._paths = paths = self.schema.paths()
+        self._trim.require_used(paths)
+        if self._doubt is not None and not any(column.has_rows for column in self.columns):
+            raise self._doubt
+        for position, (path, column) in enumerate(zip(paths, self.columns)):
+            if not column.has_rows:
+                continue
+            if is_trimmed(source := self._trim.at(path)):
+                self._trimmers[position] = Trimmer(source, column.options, self.plan)
+            elif isinstance(column, TableColumn):
+                self._numbering[position] = Numbering.BY_DEFAULT
+            elif source is None:
+                self._links[position] = None
+
+    def keep(self, leaves: Sequence[Any], index: int, note: Source) -> Sequence[Any]:
+        if self._paths is None:
+            self._prepare()
+        kept: list[Any] = []
+        try:
+            for position, (backend, leaf) in enumerate(zip(self.schema.backends, leaves)):
+                kept.append(self._kept(position, backend, leaf, note))
+        except Fault as fault:
+            raise self.schema.locate(fault, len(kept)) from None
+        Joiner.keep(self, kept, index, note)
+        for position, numbering in self._numbering.items():
+            if numbering:
+                found = self.columns[position].backend.numbering(kept[position])
+                self._numbering[position] = min(numbering, found)
+        return kept
+
+    def _kept(self, position: int, backend: Backend, leaf: Any, source: Source) -> Any:
+        options = self.schema.options[position]
+        _require_evaluated(backend, leaf)
+        if source.rows is not None:
+            leaf = self._aligned(backend, leaf, options, source.rows, source.kept)
+        if position in self._trimmers:
+            is_listed = isinstance(leaf, (list, tuple)) and backend_for(type(leaf)) is None
+            if is_listed != (backend is ROWS):
+                raise self.columns[position].mismatch(leaf)
+            return self._trimmers[position](leaf, source.extents)
+        if position in self._links:
+            links = self._links[position]
+            links = (
+                following.links_after(links, leaf, source.extents, options)
+                if source.extents
+                else {}
+            )
+            self._links[position] = links
+            if links:
+                following.require_no_padding(links, self._can_be_joined(position), False)
+            elif links is not None:
+                del self._links[position]
+        return leaf
+
+    def _can_be_joined(self, position: int) -> bool:
+        column = self.columns[position]
+        return column.backend is ROWS or column.options.fill is not None
+
+    def findings(self) -> dict[Path, Findings]:
+        found: dict[Path, Findings] = {}
+        for position, path in enumerate(self._paths or ()):
+            links, numbering = self._links.get(position, {}), self._numbering.get(position)
+            each = Findings(links, self._can_be_joined(position), numbering or Numbering.NO)
+            found.setdefault(path, each)  # Encodings share their ids' path
+        return found
+
+    def renumber(self, paths: Iterable[Path]) -> None:
+        for path in paths:
+            column = self.columns[self.schema.paths().index(path)]
+            assert isinstance(column, TableColumn)
+            column.is_renumbered = True
+
+    def _aligned(
+        self, expected: Backend, leaf: Any, options: LeafOptions, rows: int, kept: int
+    ) -> Any:
         backend = ROWS if expected is ROWS and is_rows(leaf, True) else backend_for(type(leaf))
         has_rows = backend is not None and expected.has_rows
         length = backend.length(leaf, options.axis) if backend and has_rows else None
@@ -42,6 +163,22 @@ class OutputJoiner(Joiner):
             raise _misaligned(leaf, length, rows)
         assert backend is not None
         return leaf if kept == rows else backend.take(leaf, slice(0, kept), options.axis)
+
+
+def _require_evaluated(expected: Backend, leaf: Any) -> None:
+    """Such an object would be listed, one for each batch, in the place of its rows."""
+    cls = type(leaf)
+    if expected is not SCALAR or cls in IMMUTABLE or backend_for(cls) or is_container(cls):
+        return
+    or_whole = "To keep one for each batch, pass whole=[<path>]."
+    if isinstance(leaf, Awaitable) or derives_from(cls, "concurrent.futures", ("Future",)):
+        if isinstance(leaf, Coroutine):
+            leaf.close()  # or Python would add a warning
+        remedy = f"Wait for it in the step, as with asyncio.run or result(). {or_whole}"
+        raise Fault(f"is a {cls.__name__}, which has not been evaluated", remedy)
+    if may_have_rows(leaf):
+        remedy = f"Make it a list or an array, or teach treecat with register_leaf. {or_whole}"
+        raise Fault(f"is a {cls.__name__}, which may have rows that treecat cannot see", remedy)
 
 
 def _misaligned(leaf: Any, length: int, rows: int) -> Fault:

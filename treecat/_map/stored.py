@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._join.array_column import ArrayColumn
+from .._join.column import Column
 from .._join.joiner import Joiner
+from .._storage.encoding import Done
 from .._storage.journal import Journal
 from .._storage.manifest import read_result
 from .fingerprint import fingerprint
 from .job import Job
+from .trimmed_column import TrimmedArrays
 
 
 class StoredBatches:
@@ -35,13 +38,15 @@ class StoredBatches:
         journal.located.clear()
         if leaves is None:
             return journal.record(number, rows, journal.encode(output))
-        encoded = []
-        for column, leaf in zip(joiner.columns, leaves):
-            if isinstance(column, ArrayColumn) and column.latest is not None:
-                encoded.append(journal.appended(column.backend, *column.latest))
-            else:
-                encoded.append(journal.encode(leaf))
+        encoded = list(map(self._encoded, joiner.columns, leaves))
         return journal.record(number, rows, journal.structure(joiner.schema.structure, encoded))
+
+    def _encoded(self, column: Column, leaf: Any) -> Any:
+        if isinstance(column, TrimmedArrays):
+            leaf = leaf._replace(values=Done(self._encoded(column.values, leaf.values)))
+        elif isinstance(column, ArrayColumn) and column.latest is not None:
+            return self.journal.appended(column.backend, *column.latest)
+        return self.journal.encode(leaf)
 
 
 def open_job(job: Job, journal: Journal) -> None:

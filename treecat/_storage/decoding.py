@@ -18,6 +18,7 @@ from .._errors import Attribute, Fault, brief
 from .._tree.rules import NODES, rules_for
 from .buffer import Bytes
 from .encoding import FACTORIES, FROM_TEXT, JSON_SCALARS, class_name
+from .values import value_of
 
 # What a damaged description makes our code, or a library, raise.
 DAMAGE = (
@@ -34,6 +35,7 @@ _SIMPLE: dict[str, Any] = {
     "bytes": base64.b64decode,
     "bytearray": lambda text: bytearray(base64.b64decode(text)),
     "range": lambda numbers: range(*numbers),
+    "surrogates": lambda text: bytes.fromhex(text).decode(errors="surrogatepass"),
     "type": FACTORIES.__getitem__,
     "text": lambda parts: FROM_TEXT[parts[0]](parts[1]),
 }
@@ -130,7 +132,24 @@ class Decoder:
         return backend.from_host(values, dtype, layout)
 
     def _decode_leaf(self, parts: Any) -> Any:
-        return backend_named(parts[0]).decode(self.decode(parts[1]))
+        backend, decoded = backend_named(parts[0]), self.decode(parts[1])
+        try:
+            return backend.decode(decoded)
+        except Exception as error:
+            if isinstance(error, (ImportError, MemoryError)) or "file" not in decoded:
+                raise
+            # Each library has its own errors for a damaged file, which may have no hash.
+            raise ValueError(f"{parts[0]} cannot read its part: {error}") from error
+
+    def _decode_ragged(self, parts: Any) -> Any:
+        values, offsets = self.decode(parts["values"]), self.decode(parts["offsets"])
+        if offsets[0] or offsets[-1] != values.shape[0] or (np.diff(offsets) < 0).any():
+            raise ValueError("the offsets do not fit the values")
+        backend = backend_named(parts["values"]["array"]["library"])
+        return backend.split(values, offsets.tolist(), parts["axis"])
+
+    def _decode_value(self, parts: Any) -> Any:
+        return value_of(*self.decode(parts))
 
     def _decode_file(self, parts: Any) -> Any:
         return Encoded(self.get(parts[1]).data, parts[0])

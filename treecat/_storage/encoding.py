@@ -10,16 +10,17 @@ import decimal
 import enum
 import pathlib
 import pickle
+import re
 import uuid
 from collections import OrderedDict, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._array import ArrayBackend, Host
-from .._backend import Backend, Encoded
+from .._backend import Backend, Encoded, RowNumbers
 from .._backends.registry import backend_for
 from .._dtypes import dtype_name, is_numeric
 from .._errors import Fault
@@ -29,9 +30,11 @@ from .._tree.rules import rule_for
 from .._tree.schema import open_container
 from .._tree.structure import Structure
 from .buffer import as_bytes
+from .values import value_parts
 
 JSON_SCALARS = frozenset({type(None), bool, int, float, str})
 FACTORIES = {cls.__name__: cls for cls in (list, dict, set, int, float, str)}
+_SURROGATES = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 _ISO = (datetime.date, datetime.datetime, datetime.time)
 # Classes whose instances can be made from their `str`.
 FROM_TEXT: dict[str, Any] = {
@@ -52,8 +55,24 @@ def class_name(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
 
 
+def _checked_parts(backend: Backend, leaf: Any) -> Any:
+    """A leaf is stored as its parts only if they have been seen to give it back."""
+    try:
+        parts = backend.encode(leaf)
+        if parts is not NotImplemented and backend.is_restored(leaf, backend.decode(parts)):
+            return parts
+    except MemoryError:
+        raise
+    except Exception:  # whatever its library objects to, the leaf has no such form
+        pass
+    return NotImplemented
+
+
 class Encoder:
     """A subclass says where bytes go."""
+
+    # False for a fingerprint. It is never decoded, and must stay as stored jobs have it.
+    is_for_loading = True
 
     def __init__(self) -> None:
         self.classes: dict[str, type] = {}  # all that were named, local ones too
@@ -105,12 +124,12 @@ class Encoder:
 
     def encode(self, value: Any, stem: str | None = None) -> Any:
         cls = type(value)
+        if cls is str and self._is_garbled([value]):
+            return {"surrogates": value.encode(errors="surrogatepass").hex()}
         if cls in JSON_SCALARS or cls is Done:
             return value.json if cls is Done else value
         if cls is list:
-            return (
-                value if JSON_SCALARS.issuperset(map(type, value)) else [*map(self.encode, value)]
-            )
+            return self._list(value, stem)
         if cls in (dict, OrderedDict, defaultdict):
             return self._dict(value, stem)
         if cls is Encoded:
@@ -126,8 +145,47 @@ class Encoder:
                     return encoded
         return self._scalar(value) or self._object(value)
 
+    def _is_garbled(self, texts: Iterable[str]) -> bool:
+        """Whether JSON might merge two lone surrogates into one character."""
+        text = "".join(texts)
+        return self.is_for_loading and not text.isascii() and bool(_SURROGATES.search(text))
+
+    def _list(self, values: list[Any], stem: str | None) -> Any:
+        types = set(map(type, values))
+        if types <= JSON_SCALARS:
+            texts = values if types == {str} else (x for x in values if type(x) is str)
+            if str not in types or not self._is_garbled(texts):
+                return values
+        elif self.is_for_loading and len(types) == 1 < len(values):
+            with suppress(Fault):  # such as for a tensor with a gradient
+                if (encoded := self._arrays(values, stem)) is not None:
+                    return encoded
+        return [*map(self.encode, values)]
+
+    def _arrays(self, arrays: list[Any], stem: str | None) -> Any:
+        """Arrays that differ only in their length, as one. None for any others."""
+        backend = backend_for(type(arrays[0]))
+        if not isinstance(backend, ArrayBackend) or not all(array.ndim for array in arrays):
+            return None
+        if len({(array.dtype, array.shape[1:]) for array in arrays}) > 1:
+            return None
+        hosts: list[Any] = [backend.to_host(array, force=True) for array in arrays]
+        if any(host is None or host[2].subclass for host in hosts):
+            return None
+        values = np.concatenate([host[0] for host in hosts], dtype=hosts[0][0].dtype)
+        place = self.put_array(values, stem and f"{stem}.values")
+        encoded = self.array(backend, (values, hosts[0][1], hosts[0][2]), place)
+        return self.ragged(encoded, np.array([len(host[0]) for host in hosts]), 0, stem)
+
+    def ragged(self, values: Any, lengths: RowNumbers, axis: int, stem: str | None) -> Any:
+        """A list of arrays, from their encoded values. Each has its length along `axis`."""
+        offsets = np.cumulative_sum(lengths, dtype=np.int64, include_initial=True)
+        encoded = self.encode(offsets, stem and f"{stem}.offsets")
+        return {"ragged": {"values": values, "offsets": encoded, "axis": axis}}
+
     def _dict(self, value: Any, stem: str | None) -> Any:
-        if type(value) is dict and all(type(key) is str for key in value):
+        has_text_keys = type(value) is dict and all(type(key) is str for key in value)
+        if has_text_keys and not self._is_garbled(value):
             return {
                 "dict": {k: self.encode(v, stem if k == "file" else None) for k, v in value.items()}
             }
@@ -138,7 +196,7 @@ class Encoder:
     def _leaf(self, backend: Backend, leaf: Any, stem: str | None) -> Any:
         if isinstance(backend, ArrayBackend) and (host := backend.to_host(leaf, force=True)):
             return self.array(backend, host, self.put_array(host[0], stem))
-        parts = backend.encode(leaf)
+        parts = _checked_parts(backend, leaf) if self.is_for_loading else backend.encode(leaf)
         if parts is NotImplemented:
             return None
         return {"leaf": [backend.library, self.encode(parts, stem)]}
@@ -155,7 +213,9 @@ class Encoder:
             return {"type": value.__name__}
         if isinstance(value, np.generic) and not value.dtype.hasobject:
             array = np.array(value)
-            if array.dtype.isbuiltin != 2:
+            # An array drops the NULs at the end of text.
+            is_whole = not isinstance(value, (str, bytes)) or len(array[()]) == len(value)
+            if array.dtype.isbuiltin != 2 and is_whole:
                 descr = self.encode(np.lib.format.dtype_to_descr(array.dtype))
                 return {"scalar": [descr, array.tobytes().hex()]}
         if isinstance(value, (enum.Enum, tuple)):  # such a tuple is a shape
@@ -165,7 +225,8 @@ class Encoder:
             again = FROM_TEXT[cls.__name__](str(value))
             if type(again) is cls and repr(again) == repr(value):
                 return {"text": [cls.__name__, str(value)]}
-        return None
+        parts = value_parts(value) if self.is_for_loading else None
+        return parts and {"value": self.encode(parts)}
 
     def _object(self, value: Any) -> Any:
         try:

@@ -4,24 +4,27 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from .._array import ArrayBackend, Host
 from .._backend import Shape
 from .._errors import Fault
-from .._memory import MapMode, map_bytes
+from .._memory import map_bytes
 from .buffer import ByteBuffer, Bytes, NamedFile, as_bytes
 from .decoding import DAMAGE, Decoder
 from .directory import MANIFEST, UNFINISHED, Directory
 from .encoding import Encoder
 from .npy import HEADER_BYTES, finish_file, map_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_READABLE_VERSIONS = (1, 2)  # the second only adds forms
 _SMALL_PARTS = "treecat"  # the stem of the file for all bytes that are not a whole leaf's
 _ALIGNMENT = 64
+_HASHED_BYTES = 2**20
 
 
 def inside(directory: Path, name: Any) -> Path:
@@ -45,6 +48,22 @@ def _checksum(body: Mapping[str, Any]) -> int:
     return zlib.crc32(json.dumps(body).encode())
 
 
+def _hash(chunks: Iterable[Any]) -> str:
+    from xxhash import xxh3_64  # most results need none
+
+    hashed = xxh3_64()
+    for chunk in chunks:
+        hashed.update(chunk)
+    return hashed.hexdigest()
+
+
+class Written(NamedTuple):
+    """A leaf whose drafts are complete."""
+
+    json: Any
+    open: Callable[[], Any]  # gives the leaf, once the drafts have their names
+
+
 class ResultWriter(Encoder):
     """Collects the drafts of one result, and then has the directory publish them."""
 
@@ -59,7 +78,22 @@ class ResultWriter(Encoder):
         self._drafts[name] = draft
         return name
 
+    def add_array(self, draft: Path, host: Host, backend: ArrayBackend, stem: str) -> Written:
+        """For a complete .npy file, which `host` describes."""
+        name, (like, dtype, layout) = self.add_draft(draft, stem, "npy"), host
+
+        def mapped() -> Any:
+            bits = map_file(self._directory.path / name, like.dtype, like.shape, "c")
+            return backend.from_host(bits, dtype, layout)
+
+        return Written(self.array(backend, host, {"file": name}), mapped)
+
     def put(self, data: Any, suffix: str, stem: str | None) -> Any:
+        """An array is only mapped. All else is read, so it has a hash."""
+        place = self._put(data, suffix, stem)
+        return place if suffix == "npy" else place | {"hash": _hash([data])}
+
+    def _put(self, data: Any, suffix: str, stem: str | None) -> dict[str, Any]:
         if stem is not None:
             draft = self._directory.new_draft()
             draft.write_bytes(data)
@@ -104,12 +138,20 @@ class _ResultReader(Decoder):
         data = self._mapped[name][start : start + size] if size else np.empty(0, np.uint8)
         if len(data) != size:
             raise ValueError(f"{name} is too short")
+        if "hash" in place and _hash(self._chunks(name, start, size)) != place["hash"]:
+            raise ValueError(f"{name} does not hold what was written to it")
         return data
+
+    def _chunks(self, name: str, start: int, size: int) -> Iterator[Any]:
+        """Read and not mapped, so that a large table does not stay in memory."""
+        file, stop = NamedFile(inside(self._path, name)), start + size
+        for first in range(start, stop, _HASHED_BYTES):
+            yield file.read(first, min(first + _HASHED_BYTES, stop)).data
 
     def get_array(self, place: Any, dtype: np.dtype[Any], shape: Shape, writable: bool) -> Any:
         if "start" in place:
             return super().get_array(place, dtype, shape, writable)
-        mode: MapMode = "c" if writable or self._writable else "r"
+        mode: Literal["r", "c"] = "c" if writable or self._writable else "r"
         return map_file(inside(self._path, place["file"]), dtype, shape, mode)
 
 
@@ -134,7 +176,7 @@ def read_manifest(path: Path) -> dict[str, Any]:
         version, _, _ = manifest["version"], manifest["job"], manifest["tree"]
     except DAMAGE as error:
         raise _damaged(path, error) from error
-    if version != FORMAT_VERSION:
+    if version not in _READABLE_VERSIONS:
         raise ValueError(f"{file} has format version {version!r:.20}. Upgrade treecat.")
     return manifest
 

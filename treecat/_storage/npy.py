@@ -1,18 +1,19 @@
 """Arrays in .npy files."""
 
+import errno
 import mmap
 import os
 import re
 import struct
 from collections.abc import Callable
 from pathlib import Path as FilePath
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from .._backend import Shape
 from .._errors import Fault, Path
-from .._memory import MapMode, map_bytes
+from .._memory import map_bytes
 from .buffer import write_all
 
 HEADER_BYTES = 4096  # room for any shape, and the data starts on a page
@@ -57,9 +58,20 @@ def filled_file(path: FilePath, shape: Shape, fill: Any) -> tuple[Any, Callable[
     return np.frombuffer(memory, np.uint8)[HEADER_BYTES:].view(fill.dtype).reshape(shape), unload
 
 
-def map_file(path: FilePath, dtype: np.dtype[Any], shape: Shape, mode: MapMode) -> Any:
-    """The array in a file of ours, which must have this dtype and shape."""
-    with open(path, "r+b" if mode == "r+" else "rb") as file:
+def _mapped_copy(path: FilePath, size: int, start: int) -> mmap.mmap:
+    """Against a limit such as `ulimit -d` a private map counts in full, and this does not."""
+    import shutil
+    import tempfile
+
+    with open(path, "rb") as file, tempfile.TemporaryFile(dir=path.parent) as copy:
+        shutil.copyfileobj(file, copy)
+        copy.flush()
+        return map_bytes(copy, size, "r+", start)
+
+
+def map_file(path: FilePath, dtype: np.dtype[Any], shape: Shape, mode: Literal["r", "c"]) -> Any:
+    """The array in a file of ours, which must have this dtype and shape. It cannot change it."""
+    with open(path, "rb") as file:
         np.lib.format.read_magic(file)
         found = np.lib.format.read_array_header_1_0(file)
         size = HEADER_BYTES + int(np.prod(shape)) * dtype.itemsize
@@ -72,10 +84,18 @@ def map_file(path: FilePath, dtype: np.dtype[Any], shape: Shape, mode: MapMode) 
         if size == HEADER_BYTES:
             return np.empty(shape, dtype)
         margin = HEADER_BYTES % mmap.ALLOCATIONGRANULARITY
-        memory = map_bytes(file, size - HEADER_BYTES + margin, mode, HEADER_BYTES - margin)
+        start = HEADER_BYTES - margin
+        try:
+            memory = map_bytes(file, size - start, mode, start)
+        except OSError as error:
+            if mode == "r" or error.errno != errno.ENOMEM:
+                raise
+            memory = _mapped_copy(path, size - start, start)
+    array: Any
     if mode == "c":
-        return np.ndarray(shape, dtype, memory, margin)
-    # np.memmap's own constructor would keep the file open.
-    array: Any = np.ndarray.__new__(np.memmap, shape, dtype, memory, margin)
+        # joblib would send a memmap that owns its map by the file's name, and lose the writes.
+        array = np.ndarray(shape, dtype, memory, margin).view(np.memmap)
+    else:  # np.memmap's own constructor would keep the file open
+        array = np.ndarray.__new__(np.memmap, shape, dtype, memory, margin)
     array.filename, array.offset, array.mode = path.resolve(), HEADER_BYTES, mode
     return array

@@ -51,11 +51,11 @@ def holds_arrays(entries: Iterable[Any], searched: int = SEARCHED, zero_d: bool 
     )
 
 
-def _measure(backend: Backend, leaf: Any, axis: int) -> tuple[int, Shape] | None:
+def _measure(backend: Backend, leaf: Any, axis: Any) -> tuple[int, Shape] | None:
     """The length and the shape of a row, along `axis` or, lacking that, the first."""
     if backend is ROWS:
         return None if leaf else (0, ())
-    for tried in (axis, 0):
+    for tried in (axis, 0) if backend.has_named_axes or type(axis) is int else (0,):
         with suppress(Fault):
             if (length := backend.length(leaf, tried)) is None:
                 return None
@@ -134,7 +134,7 @@ def _fields(kinds: tuple[Hashable, ...], options: Options, path: Path) -> Decisi
     passed: list[Any] = []
 
     def check(entries: Sequence[Any]) -> None:
-        with suppress(AttributeError, IndexError):  # the quick test is for arrays alone
+        with suppress(AttributeError, IndexError, TypeError):  # the quick test is for arrays alone
             signature = None
             signature = [(entry.dtype, entry.ndim) for entry in entries]
             if signature == passed and len({entry.shape[axis] for entry in entries}) == 1:
@@ -186,9 +186,11 @@ def tuple_to_cut(entries: Sequence[Any], lengths: set[int], is_in_list: bool) ->
     """`lengths` are those of all else that has rows."""
     if not lengths:
         return ROWS_DECISION if entries and is_tuple_of_scalars(entries) else FIELDS_DECISION
+    if len(entries) > SHORT:  # also where it is a row short, which is then an error
+        return ROWS_DECISION
     if lengths != {len(entries)}:
         return FIELDS_DECISION
-    return ROWS_DECISION if len(entries) > SHORT or is_in_list or not entries else None
+    return ROWS_DECISION if is_in_list or not entries else None
 
 
 def contradicts_count(declared: str, entries: Sequence[Any], count: int | None) -> bool:

@@ -10,7 +10,7 @@ from .._errors import Fault, Path
 from . import lists
 from .node import Purpose
 from .options import Options
-from .schema import Decision, Schema, Unread, are_strings, flatten, is_rows
+from .schema import Decision, Schema, Unread, are_strings, fits_batch, flatten, is_rows, is_scalar
 
 MOST_ITEMS = 8
 
@@ -43,8 +43,10 @@ class Lookahead:
     schema: Schema
     leaves: list[Any]  # of the first item
 
-    def __init__(self, options: Options, decisions: Mapping[Path, Decision]) -> None:
-        self._options = options
+    def __init__(
+        self, options: Options, decisions: Mapping[Path, Decision], batch_rows: int | None = None
+    ) -> None:
+        self._options, self._batch_rows = options, batch_rows
         self._purpose: Purpose = "stack" if options.stack else "join"
         self.items: tuple[tuple[Any, int | None], ...] = ()  # each with its rows, if known
         self.decisions = dict(decisions)
@@ -78,7 +80,9 @@ class Lookahead:
     def _walk(self) -> None:
         try:
             first = self.items[0][0]
-            self.schema, self.leaves = flatten(first, self._options, self._purpose, self.decisions)
+            self.schema, self.leaves = flatten(
+                first, self._options, self._purpose, self.decisions, self._batch_rows
+            )
         except Fault as fault:
             raise fault.in_item(0) from None
         # An empty list is a leaf of rows, which `EmptyLists` watches.
@@ -133,7 +137,10 @@ class Lookahead:
     def _tuple_decision(
         self, entry: Unread, surveys: Sequence[_Survey], is_last_chance: bool
     ) -> Decision | None:
-        first, count = self.leaves[entry.position], surveys[0].rows
+        first = self.leaves[entry.position]
+        if fits_batch(first, self._batch_rows) and not are_strings(first):
+            return self._output_decision(first, entry.path)
+        count = surveys[0].rows
         if declared := self._options.lists.at(entry.path):
             if not (self.schema.has_lists and lists.contradicts_count(declared, first, count)):
                 return Decision(declared)
@@ -143,6 +150,19 @@ class Lookahead:
             return lists.FIELDS_DECISION
         seen = [(len(survey.sequences[entry.path]), survey.rows) for survey in surveys]
         return lists.strings_to_join(seen, is_last_chance or self.items[0][1] is not None)
+
+    def _output_decision(self, entries: Sequence[Any], path: Path) -> Decision:
+        """For a tuple as long as its batch, whose own path `lists` does not name."""
+        option = self._options.lists
+        declared = option.at(path)
+        is_for_tuples = not (option.varies or self.schema.has_lists)
+        if declared and (declared == "rows" or is_for_tuples) and all(map(is_scalar, entries)):
+            return Decision(declared)
+        if len(entries) > lists.SHORT:
+            return lists.ROWS_DECISION
+        if declared == "fields" and is_for_tuples:
+            return lists.FIELDS_DECISION
+        raise lists.ambiguous(entries)
 
     def _all_surveys(self) -> Sequence[_Survey]:
         for index in range(len(self._surveys), len(self.items)):

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._backends.registry import backend_for
 from .._backends.transformers import Encodings, sequence_count
-from .._errors import Attribute, Fault, other_keys
+from .._errors import Attribute, Fault, listing, other_keys
 from .node import Node, Purpose, require_same_static
 from .records import instance_attributes
 
@@ -16,6 +16,12 @@ FROZEN_DICTS: tuple[type, ...] = ()
 if sys.version_info >= (3, 15):
     FROZEN_DICTS = (builtins.frozendict,)
 _DICTS = (dict, *FROZEN_DICTS)
+# How SciPy and AnnData store these. The arrays have no rows, even where they are equally long.
+_NOT_COLUMNS = {
+    ("data", "indices", "indptr"): "a sparse matrix",
+    ("data", "row", "col", "shape"): "a sparse matrix",
+    ("codes", "categories"): "a Categorical",
+}
 
 
 def _has_rows(value: Any) -> bool:
@@ -156,6 +162,11 @@ class Group(Node):
     def __init__(self, first: Any, purpose: Purpose) -> None:
         self.cls = type(first)
         self.keys = self.names = self._names(first)
+        if purpose == "cut":
+            for parts, what in _NOT_COLUMNS.items():
+                if set(parts).issubset(self.names):
+                    remedy = f"Read it as {what} first, or pass it on with whole=[<path>]."
+                    raise Fault(f"holds {listing(parts)}, the parts of {what}", remedy)
 
     def _names(self, group: Any) -> list[str]:
         if not getattr(group, "id", True):
@@ -169,3 +180,12 @@ class Group(Node):
 
     def build(self, children: Sequence[Any]) -> Any:
         return dict(zip(self.names, children, strict=True))
+
+
+class Archive(Group):
+    """An open .npz file. Opening it reads its arrays."""
+
+    def _names(self, group: Any) -> list[str]:
+        if group.zip is None:
+            raise Fault("is an .npz file that is closed", "Keep the file open while reading it.")
+        return list(group)

@@ -1,21 +1,18 @@
 """The options of a call. Each is one value for the whole tree, or a dict of values by path."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
-import numpy as np
-
-from .._array import ArrayBackend
 from .._backend import LeafOptions
-from .._backends.registry import backend_for, noun
+from .._backends.registry import noun
 from .._errors import Fault, Path, brief, integer, summary_of_paths
-from .rules import is_container
+from .fills import Tokenizer, as_fill, fill_at
 
-Dim = int | Mapping[Any, int]
+Dim = int | str | Mapping[Any, int | str]
 Reading = Literal["rows", "fields"]
 Lists = Reading | Mapping[Any, Reading] | None
 Side = Literal["left", "right"]
-Sides = Side | Mapping[Any, Side]
+Sides = Side | Mapping[Any, Side] | None
 Paths = Iterable[Any] | None
 
 
@@ -37,7 +34,7 @@ class ByPath:
         value = self._default
         if self.varies:
             for length in range(len(path) + 1):
-                for key in _spellings(path[:length]):
+                for key in spellings(path[:length]):
                     if key in self._given:
                         value = self._given[key]
                         self._unused.pop(key, None)
@@ -45,7 +42,9 @@ class ByPath:
 
     def names(self, path: Path) -> bool:
         """Whether the option is given for exactly this path."""
-        return any(key in self._given for key in _spellings(path)) or not (path or self.varies)
+        if not self.varies:
+            return not path
+        return any(key in self._given for key in spellings(path))
 
     def require_used(self, paths: list[Path]) -> None:
         for path in paths:
@@ -60,20 +59,23 @@ class ByPath:
     def excuse_paths(self) -> None:
         self._unused = {}
 
+    def each(self) -> list[Any]:
+        return [self._default, *self._given.values()]
+
     def values(self) -> list[Any]:
         """All that was given, in a form that does not depend on the order of keys."""
         return [self._default, *sorted(self._given.items(), key=repr)]
 
 
-def _spellings(path: Path) -> list[Hashable]:
+def spellings(path: Path) -> list[Hashable]:
     """The keys of an option that name exactly this path."""
-    spellings: list[Hashable] = []
+    keys: list[Hashable] = []
     words = [str(step) if isinstance(step, (str, int)) else "." for step in path]
     if path and not any("." in word for word in words):
-        spellings.append(".".join(words))
+        keys.append(".".join(words))
     if len(path) == 1 and not isinstance(path[0], (str, tuple)):
-        spellings.append(path[0])
-    return [*spellings, path]
+        keys.append(path[0])
+    return [*keys, path]
 
 
 def _one_of(name: str, *choices: str | None) -> Callable[[Any], Any]:
@@ -87,30 +89,21 @@ def _one_of(name: str, *choices: str | None) -> Callable[[Any], Any]:
     return checked
 
 
-def _as_axis(dim: Any) -> int:
+def _as_axis(dim: Any) -> int | str:
+    if isinstance(dim, str):
+        return dim
     try:
         return integer("dim", dim)
     except TypeError as error:
         raise TypeError(f"{error} Several trees go in one list, as in cat([a, b]).") from None
 
 
-def _as_fill(fill: Any) -> Any:
-    backend = backend_for(type(fill))
-    if isinstance(fill, (np.datetime64, np.timedelta64)):
-        return fill
-    if isinstance(fill, np.generic) or (isinstance(backend, ArrayBackend) and fill.ndim == 0):
-        return fill.item()
-    if is_container(type(fill)) or (backend is not None and backend.has_rows):
-        raise TypeError(f"pad must be one fill value or a dict of them by path, not {noun(fill)}.")
-    return fill
-
-
-def _as_paths(whole: Paths) -> dict[Hashable, bool]:
-    if isinstance(whole, (str, int)) and not isinstance(whole, bool):
-        return {whole: True}
-    if whole is not None and not isinstance(whole, (list, tuple, set, frozenset)):
-        raise TypeError(f"whole must be a list of paths, not {noun(whole)}.")
-    return {tuple(path) if isinstance(path, list) else path: True for path in whole or ()}
+def as_paths(name: str, paths: Paths) -> dict[Hashable, bool]:
+    if isinstance(paths, (str, int)) and not isinstance(paths, bool):
+        return {paths: True}
+    if paths is not None and not isinstance(paths, (list, tuple, set, frozenset)):
+        raise TypeError(f"{name} must be a list of paths, not {noun(paths)}.")
+    return {tuple(path) if isinstance(path, list) else path: True for path in paths or ()}
 
 
 class Options:
@@ -120,28 +113,47 @@ class Options:
         lists: Lists = None,
         whole: Paths = None,
         pad: Any = None,
-        pad_side: Sides = "right",
+        pad_side: Sides = None,
         stack: bool = False,
     ) -> None:
         self.dim = ByPath("dim", dim, 0, _as_axis)
         self.lists = ByPath("lists", lists, None, _one_of("lists", None, "rows", "fields"))
-        self.whole = ByPath("whole", _as_paths(whole), False, bool)
-        self.pad = ByPath("pad", pad, None, _as_fill)
-        self.side = ByPath("pad_side", pad_side, "right", _one_of("pad_side", "left", "right"))
+        self.whole = ByPath("whole", as_paths("whole", whole), False, bool)
+        self.pad = ByPath("pad", pad, None, as_fill)
+        self.side = ByPath("pad_side", pad_side, None, _one_of("pad_side", "left", "right"))
         self.all = self.dim, self.lists, self.whole, self.pad, self.side
         self.varies = any(option.varies for option in self.all)
         self.stack = stack
-        self.uniform = None if self.varies else self.at(())
+        self.names_axes = any(isinstance(axis, str) for axis in self.dim.each())
+        if stack and self.names_axes:
+            raise TypeError("stack adds an axis, so its dim must be a number.")
+        # Values for each token must line up with the tokens, also where they have their own fill.
+        sides = {fill.side for fill in self.pad.each() if isinstance(fill, Tokenizer)}
+        self.usual_side = sides.pop() if len(sides) == 1 else "right"
+        self.uniform = None if self.varies or self.pad.is_given else self.at(())
 
     def excuse_paths(self) -> None:
         """For options whose paths have been matched against another tree."""
         for option in self.all:
             option.excuse_paths()
 
-    def at(self, path: Path) -> LeafOptions:
-        keeps_lists = self.lists.at(path) == "rows"
-        fill, side = self.pad.at(path), self.side.at(path)
-        return LeafOptions(self.dim.at(path), fill, side, keeps_lists, self.stack)
+    def at(self, path: Path, has_token_ids: bool = False) -> LeafOptions:
+        given, is_its_own = self.pad.at(path), self.pad.names(path)
+        fill, objection = fill_at(given, path, is_its_own, has_token_ids)
+        usual_side = given.side if isinstance(given, Tokenizer) else self.usual_side
+        return LeafOptions(
+            axis=self.dim.at(path),
+            fill=fill,
+            side=self.side.at(path) or usual_side,
+            keeps_lists=self.lists.at(path) == "rows",
+            stack=self.stack,
+            is_fill_its_own=is_its_own,
+            objection=objection,
+        )
+
+    def of_leaves(self, paths: Sequence[Path]) -> list[LeafOptions]:
+        has_token_ids = any(path[-1:] == ("input_ids",) for path in paths)
+        return [self.at(path, has_token_ids) for path in paths]
 
 
 DEFAULTS = Options()
@@ -153,11 +165,10 @@ def options_for(
     lists: Lists,
     whole: Paths,
     pad: Any = None,
-    side: Sides = "right",
+    side: Sides = None,
     stack: bool = False,
 ) -> Options:
     """`Options`, which take longer to make than a small call takes."""
-    if lists is whole is pad is None and type(dim) is int and type(side) is str:
-        if not dim and side == "right":
-            return _STACKING if stack else DEFAULTS
+    if lists is whole is pad is side is None and type(dim) is int and not dim:
+        return _STACKING if stack else DEFAULTS
     return Options(dim, lists, whole, pad, side, stack)

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 from .._backends.compiling import constant_when_compiled
 from .._backends.registry import backend_for, base_names, derives_from
-from .mappings import FROZEN_DICTS, AnyMapping, BatchEncoding, Group
+from .mappings import FROZEN_DICTS, AnyMapping, Archive, BatchEncoding, Group
 from .node import Node
 from .plain import PLAIN, optree_namespace
 from .records import Dataclass, Fields, Pydantic, Record, TensorDataset, Tuple
@@ -29,6 +29,7 @@ NODES: dict[str, type[Node]] = {
     "encoding": BatchEncoding,
     "mapping": AnyMapping,
     "group": Group,
+    "archive": Archive,
     "jax": JaxNode,
     "torch": TorchNode,
     "optree": OptreeNode,
@@ -79,6 +80,8 @@ def _own_rule(cls: type) -> tuple[str, bool]:
         return "tuple", True
     if derives_from(cls, "h5py", ("Group",)) or derives_from(cls, "zarr", ("Group",)):
         return "group", True
+    if derives_from(cls, "numpy.lib.npyio", ("NpzFile",)):
+        return "archive", True
     if issubclass(cls, Mapping):
         in_transformers = base_names(cls, "transformers")
         if "BatchEncoding" in in_transformers:

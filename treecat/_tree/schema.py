@@ -17,8 +17,7 @@ from .rules import NODES, is_container, rule_for
 from .structure import Structure
 
 _SAMPLED = 17  # entries that show whether a tuple is one of scalars
-
-
+_RECORD_DEPTH = 3  # to which containers of scalars count as scalars
 _ROOT = Root()
 
 
@@ -38,12 +37,13 @@ class Unread(NamedTuple):
 
 
 class Schema:
-    __slots__ = ("backends", "has_lists", "options", "structure", "unread")
+    __slots__ = ("backends", "has_lists", "has_read_files", "options", "structure", "unread")
     structure: Structure
     backends: list[Backend]
     options: list[LeafOptions]
     unread: Sequence[Unread]
     has_lists: bool
+    has_read_files: bool  # whether opening a container has read its arrays into memory
 
     def paths(self) -> list[Path]:
         return self.structure.paths()
@@ -70,26 +70,42 @@ class Schema:
 
 
 def flatten(
-    tree: Any, options: Options, purpose: Purpose, decisions: Mapping[Path, Decision] = {}
+    tree: Any,
+    options: Options,
+    purpose: Purpose,
+    decisions: Mapping[Path, Decision] = {},
+    batch_rows: int | None = None,
 ) -> tuple[Schema, list[Any]]:
-    """The tree's schema and its leaves."""
+    """The tree's schema and its leaves. `batch_rows` is for a step's output."""
     schema = Schema()
-    schema.unread, schema.has_lists = (), False
+    schema.unread, schema.has_lists, schema.has_read_files = (), False, False
     is_child = _stops_at_rows if purpose == "map" else _stops_at_lists
     is_plain = type(tree) in PLAIN and not options.whole.varies
     node, leaves = open_plain(tree, is_child, 0) if is_plain else (_ROOT, [tree])
     backends = schema.backends = backends_for(leaves)
     if None in backends or options.whole.varies:
-        walker = _Walker(schema, options, purpose, decisions, is_child)
+        walker = _Walker(schema, options, purpose, decisions, is_child, batch_rows)
         structure, leaves = walker.walk(node, leaves, backends, ()), walker.leaves
         schema.structure = structure.inner.get(0, structure) if node is _ROOT else structure
     else:
         schema.structure = Structure(node, {}, len(leaves))
     if options.uniform is None:
-        schema.options = [options.at(path) for path in schema.paths()]
+        schema.options = options.of_leaves(schema.paths())
     else:
         schema.options = [options.uniform] * len(leaves)
+    if options.names_axes:
+        schema.options = schema.map(_with_own_axis, schema.backends, leaves, schema.options)
     return schema, leaves
+
+
+def _with_own_axis(backend: Backend, leaf: Any, options: LeafOptions) -> LeafOptions:
+    """A name in `dim` is xarray's. Other leaves must leave no doubt about their axis."""
+    if backend.has_named_axes or not isinstance(options.axis, str):
+        return options
+    if backend.stacks and len(backend.summary(leaf).shape or ()) > 1:
+        problem = f"has no names for its axes, so there is no dim={options.axis!r}"
+        raise Fault(problem, f"Give it a number, as in dim={{(): {options.axis!r}, <path>: 0}}.")
+    return options._replace(axis=0)
 
 
 def _stops_at_lists(value: Any) -> bool:
@@ -130,6 +146,13 @@ def is_tuple_of_scalars(value: Any, depth: int = 0) -> bool:
     return all(_has_no_rows(entry, depth) for entry in value[:_SAMPLED])
 
 
+def fits_batch(value: Any, rows: int | None) -> bool:
+    """Whether a tuple could have a scalar or a record for each row, as `zip` would give it."""
+    if len(value) != rows or not is_tuple_of_scalars(value, _RECORD_DEPTH):
+        return False
+    return not all(type(entry) is tuple and len(entry) == rows for entry in value)  # those could
+
+
 def open_container(container: Any, rule: str, purpose: Purpose) -> tuple[Node, Sequence[Any]]:
     """One layer of a container. A list is opened as fields."""
     if rule == "plain" and type(container) is not tuple:
@@ -146,11 +169,12 @@ class _Walker:
         purpose: Purpose,
         decisions: Mapping[Path, Decision],
         is_child: Callable[[Any], bool],
+        batch_rows: int | None,
     ) -> None:
         self.leaves: list[Any] = []
         self._unread: list[Unread] = []
         self._schema, self._options, self._purpose = schema, options, purpose
-        self._decisions, self._is_child = decisions, is_child
+        self._decisions, self._is_child, self._batch_rows = decisions, is_child, batch_rows
         schema.backends, schema.unread = [], self._unread
 
     def walk(
@@ -204,6 +228,7 @@ class _Walker:
                 return ROWS
         elif rule == "list" or (cls is tuple and self._may_be_rows(value, path)):
             return self._open_sequence(value, rule, path, parent)
+        self._schema.has_read_files |= rule == "archive"
         if (rule == "plain" or cls is list) and not self._options.whole.varies:
             if not self._is_child(value):
                 return open_plain(value, self._is_child, len(path))
@@ -211,10 +236,10 @@ class _Walker:
 
     def _may_be_rows(self, value: tuple[Any, ...], path: Path) -> bool:
         if self._purpose == "cut":
-            return is_tuple_of_scalars(value, depth=3)
+            return is_tuple_of_scalars(value, _RECORD_DEPTH)
         if self._purpose == "stack":
             return False
-        if path in self._decisions or are_strings(value):
+        if path in self._decisions or are_strings(value) or fits_batch(value, self._batch_rows):
             return True
         return self._options.lists.at(path) == "rows" and all(map(is_scalar, value))
 
@@ -224,7 +249,9 @@ class _Walker:
         lists, decision = self._options.lists, self._decisions.get(path)
         self._schema.has_lists |= rule == "list"
         declared = lists.at(path)
-        if decision is None and declared and (rule == "list" or lists.names(path)):
+        is_left_open = rule != "list" and not lists.varies and fits_batch(value, self._batch_rows)
+        is_meant = rule == "list" or (lists.names(path) and not is_left_open)
+        if decision is None and declared and is_meant:
             decision = Decision(declared)
         if decision is None:
             self._unread.append(Unread(len(self.leaves), path, isinstance(parent, Fields)))
@@ -244,7 +271,7 @@ def is_rows(value: Any, is_declared: bool = False) -> bool:
     """Whether a later item's value can stand where the first had rows."""
     cls = type(value)
     if cls is tuple:
-        return is_tuple_of_scalars(value) if is_declared else are_strings(value)
+        return is_tuple_of_scalars(value, _RECORD_DEPTH) if is_declared else are_strings(value)
     return rule_for(cls) == "list"
 
 

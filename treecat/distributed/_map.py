@@ -12,11 +12,13 @@ from .._backend import Backend, LeafOptions
 from .._backends.python import ROWS
 from .._cut.batches import Batches
 from .._cut.epoch import Epoch
-from .._errors import Fault
-from .._join.joiner import JoinColumn, Joiner
+from .._errors import Fault, Path
+from .._join.joiner import JoinColumn
 from .._join.plan import JoinPlan
 from .._map.job import Job
+from .._map.outputs import Findings, OutputJoiner
 from .._map.stored import StoredBatches, finish_job, open_job
+from .._map.trimming import Trim
 from .._storage.directory import Where
 from .._storage.journal import Journal
 from .._tree.lists import FIELDS_DECISION, ROWS_DECISION
@@ -40,7 +42,8 @@ def map_batches[T, R](
     device: Any = None,
     dim: Dim = 0,
     pad: Any = None,
-    pad_side: Sides = "right",
+    pad_side: Sides = None,
+    trim: Trim = None,
     lists: Lists = None,
     whole: Paths = None,
     directory: Where = None,
@@ -61,7 +64,7 @@ def map_batches[T, R](
     channel = Channel(group)
     with channel.sharing_failure():
         options = Options(dim, lists, whole, pad, pad_side)
-        job = Job(fn, tree, batch_size, options, aligned, pad_last, device, directory, resume)
+        job = Job(fn, tree, batch_size, options, aligned, pad_last, device, directory, resume, trim)
         job.cutter.require_local(job.data)
         _require_same_job(channel, job)
         progress = progress and not channel.own
@@ -120,7 +123,7 @@ def _run_share(
     shares: list[list[int]],
     progress: bool,
     stored: StoredBatches | None = None,
-) -> Joiner:
+) -> OutputJoiner:
     roll_call = RollCall(channel, max(map(len, shares)))
     joiner = job.run(shares[channel.own], stored, progress, roll_call.step)
     roll_call.finish()
@@ -163,20 +166,33 @@ def _run_in_memory(channel: Channel, job: Job, options: Options, progress: bool)
     shared = channel.share({path: found.reading for path, found in joiner.decisions.items()})
     decisions = {path: Decision(reading) for own in shared[::-1] for path, reading in own.items()}
     contents = None
-    if joiner.count:
-        result = job.result(joiner, decisions)
-        contents = result, [*zip(joiner.schema.paths(), (c.has_rows for c in joiner.columns))]
+    try:
+        if joiner.count:
+            joiner.conclude(decisions)
+            findings, result = joiner.findings(), joiner.result()
+            has_rows = (column.has_rows for column in joiner.columns)
+            contents = result, [*zip(joiner.schema.paths(), has_rows)], findings
+    except Fault as fault:
+        raise fault.explain("concatenate") from None
     arrived = exchange(channel, (contents, shares[channel.own]), None)
     assert arrived is not None
     ranks, parts, shares = with_trees(channel, arrived[0])
-    results, layouts = zip(*parts)
+    results, layouts, found = zip(*parts)
+    merged = {path: Findings.merged(own[path] for own in found if path in own) for path in found[0]}
+    try:
+        renumbered = job.paths_to_renumber(merged)
+    except Fault as fault:
+        raise fault.explain("concatenate") from None
     # Lists are read as the batches behind them were, and the options' paths have been checked.
     paths = [path for path, _ in layouts[0]]
     read = {path[:depth]: FIELDS_DECISION for path in paths for depth in range(len(path))}
     plan = JoinPlan(options, decisions=read | dict.fromkeys(paths, ROWS_DECISION))
     options.excuse_paths()
     return join_ranks(
-        ranks, results, plan, _as_one_stream(job, join_landed(arrived[1]), layouts, shares)
+        ranks,
+        results,
+        plan,
+        _as_one_stream(job, join_landed(arrived[1]), layouts, shares, renumbered),
     )
 
 
@@ -208,7 +224,11 @@ class RollCall:
 
 
 def _as_one_stream(
-    job: Job, join_rows: JoinColumn, layouts: Sequence[Any], shares: Sequence[Any]
+    job: Job,
+    join_rows: JoinColumn,
+    layouts: Sequence[Any],
+    shares: Sequence[Any],
+    renumbered: Sequence[Path],
 ) -> JoinColumn:
     """A leaf without rows has become an entry for each batch, or None if all those were None."""
     numbers = np.concatenate(shares)
@@ -217,6 +237,8 @@ def _as_one_stream(
     if not are_in_order or job.destinations is not None:
         positions = job.epoch._replace(order=job.destinations).select(numbers)
         row_order = np.argsort(positions.rows(positions.edges[0], positions.stop))
+    places = job.batch_destinations()
+    batch_order = np.argsort(numbers if places is None else places[numbers])
     in_order = iter(layouts[0])
     by_path = [dict(reversed(layout)) for layout in layouts]  # Encodings share their ids' path
 
@@ -229,11 +251,12 @@ def _as_one_stream(
                 raise Fault(words[0], remedy, words[1]).in_item(place)
         if has_rows:
             joined = join_rows(backend, pieces, options, plan)
-            return joined if row_order is None else rows_at(joined, row_order, options.axis)
+            joined = joined if row_order is None else rows_at(joined, row_order, options.axis)
+            return backend.renumbered(joined) if path in renumbered else joined
         if any(isinstance(piece, list) for piece in pieces):
             backend = ROWS
             pieces = [[None] * len(share) if x is None else x for x, share in zip(pieces, shares)]
         joined = join_rows(backend, pieces, options._replace(axis=0), plan)
-        return joined if are_in_order else rows_at(joined, np.argsort(numbers), 0)
+        return joined if are_in_order and places is None else rows_at(joined, batch_order, 0)
 
     return join

@@ -195,6 +195,20 @@ class Torch(ArrayBackend):
     def is_traced(self, array: Any) -> bool:
         return is_traced(array) or array.is_meta or is_fake(array)
 
+    def require_index(self, array: Any) -> None:
+        if array.dtype is torch.uint8:
+            problem = "is given a uint8 tensor as the index, which torch would read as a mask"
+            raise Fault(problem, "Call bool() on it for a mask, or long() for row numbers.")
+
+    def split(self, array: Any, edges: Sequence[int], axis: int = 0) -> list[Any]:
+        if array.is_cpu and is_just_data(array):  # each of torch's own views would pickle them all
+            parts = NUMPY.split(numpy_view(array), edges, axis)
+            if array.dtype in IN_NUMPY:
+                return list(map(torch.from_numpy, parts))
+            return [tensor_view(part, array.dtype) for part in parts]
+        views = array.split(np.diff(edges).tolist())
+        return [view.movedim(0, axis) for view in views] if axis else list(views)
+
     def astype(self, array: Any, dtype: Any) -> Any:
         return _like(
             array, array.to(dtype) if array.numel() else torch.empty_like(array, dtype=dtype)
