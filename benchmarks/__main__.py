@@ -5,8 +5,19 @@ import importlib
 
 from . import report
 
-ON_THE_CPU = ["jobs", "disk", "epochs", "joins", "ranks", "streams", "large", "wide", "options"]
-CHARTED = ["jobs", "disk"]
+ON_THE_CPU = [
+    "jobs",
+    "ragged",
+    "disk",
+    "epochs",
+    "joins",
+    "ranks",
+    "streams",
+    "large",
+    "wide",
+    "options",
+]
+CHARTED = ["jobs", "ragged", "disk"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("groups", nargs="*", default=ON_THE_CPU, help=f"of {[*ON_THE_CPU, 'gpu']}")

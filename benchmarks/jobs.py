@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 import torch
 from sentence_transformers import SentenceTransformer
-from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, TensorDataset
-from transformers import AutoModel, AutoTokenizer, DataCollatorWithPadding
+from transformers import AutoModel, AutoTokenizer
 
 import treecat
 
@@ -47,7 +46,7 @@ def _embedding_rows() -> Iterator[Row]:
         return torch.nn.functional.normalize((model(**batch).last_hidden_state * mask).sum(1))
 
     def ours() -> Any:
-        batches = treecat.iter_batches(tokenize(texts), max_tokens=1024, pad=0, to="torch")
+        batches = treecat.iter_batches(tokenize(texts), max_tokens=1024, pad=tokenizer, to="torch")
         return treecat.map_batches(step, batches)
 
     def loop() -> Any:
@@ -59,28 +58,6 @@ def _embedding_rows() -> Iterator[Row]:
     work = "embed 1,000 texts with MiniLM"
     yield Row(work, "SentenceTransformer.encode", own, encoded, 1.6)
     yield Row(work, "a loop over batches of 32", own, looped, 5)
-
-
-def _padded_rows() -> Iterator[Row]:
-    random = np.random.default_rng(0)
-    lengths = np.clip(random.lognormal(3.8, 0.7, 20_000).astype(int), 3, 512)
-    tokens = [random.integers(1, 30_000, length).tolist() for length in lengths]
-    tensors = list(map(torch.tensor, tokens))
-
-    def by_hand() -> None:
-        for rows in torch.randperm(len(tensors)).split(32):
-            pad_sequence([tensors[row] for row in rows.tolist()], batch_first=True)
-
-    make = partial(treecat.iter_batches, batch_size=32, shuffle=True, pad=0, to="torch")
-    work = "a shuffled, padded epoch of token lists"
-    yield race(work, partial(drain, make(tokens)), {"pad_sequence over tensors": by_hand}, 4)
-    peer = {"torch.tensor, then pad_sequence": lambda: (list(map(torch.tensor, tokens)), by_hand())}
-    yield race("the first such epoch, with packing", lambda: drain(make(tokens)), peer)
-    columns = {"input_ids": tokens, "attention_mask": [[1] * len(row) for row in tokens]}
-    collator = DataCollatorWithPadding(AutoTokenizer.from_pretrained(MODEL))
-    loader = DataLoader(treecat.unstack(columns), 32, shuffle=True, collate_fn=collator)
-    peer = {"DataLoader with DataCollatorWithPadding": partial(drain, loader)}
-    yield race(f"{work}, with masks", partial(drain, make(columns)), peer, 30)
 
 
 def _resumable_row() -> Row:
@@ -104,7 +81,6 @@ def _resumable_row() -> Row:
 
 
 def measure() -> Iterator[Row]:
-    yield from _padded_rows()
     data = three_tensors()
     loader = {"DataLoader": partial(drain, DataLoader(TensorDataset(*data), 256, shuffle=True))}
     yield race("a shuffled epoch of tensors, batch 256", epoch(data, 256, shuffle=True), loader, 92)

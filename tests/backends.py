@@ -121,7 +121,7 @@ LIMITS = {
     "treecat._backends.chunked.PAGE_BYTES": 1,
     "treecat._backends.chunked.SLAB_BYTES": 100,
     "treecat._cut.loop.BLOCK_BYTES": 100,
-    "treecat._cut.pad.BLOCK_BYTES": 200,
+    "treecat._cut.pad.BLOCK_ENTRIES": 400,
     "treecat._map.trimmed_column.SLAB_BYTES": 60,
     "treecat._cut.loop.SPARE_BYTES": 100,
     "treecat._cut.windows.WINDOW_BYTES": 1000,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backend import RowNumbers
-from .._join.padded_rows import stretches
+from .._join.ragged import stretches
 
 
 class Epoch(NamedTuple):

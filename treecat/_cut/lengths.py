@@ -10,7 +10,7 @@ import numpy as np
 
 from .._backend import Backend, RowNumbers
 from .._errors import Fault, Path, integer
-from .._join.padded_rows import can_be_padded, is_row_of_entries
+from .._join.user_rows import can_be_padded, is_row_of_entries
 from .._tree.options import DEFAULTS, Options
 from .._tree.schema import flatten
 from .index import as_array

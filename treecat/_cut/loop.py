@@ -55,13 +55,15 @@ class Delivery(NamedTuple):
     upload: Step | None  # how the prefetching thread may move a batch
     log: ExtentLog | None  # where to say how each batch was padded
 
-    def steps(self, is_ahead: bool) -> tuple[list[Step], list[Step]]:
+    def steps(self, is_ahead: bool, source: Backend) -> tuple[list[Step], list[Step]]:
         """What a prefetching thread may do with a batch, and what only the user's may."""
         early: list[Step] = []
         late: list[Step] = []
         if self.target is not None:
             steps = early if self.target.is_thread_safe else late
-            steps.append(partial(convert_tree, target=self.target))
+            is_known = isinstance(source, Padding) and source.rows.gives_numpy_numbers
+            convert = partial(convert_tree, target=self.target)
+            steps.append(self.target.from_numpy if is_known else convert)
         if is_ahead and self.upload is not None:
             early.append(self.upload)
         if self.device is not None:  # some devices, such as MPS, allow no second thread
@@ -86,19 +88,20 @@ class Loop:
         if not ahead.issuperset(stored):  # their batches come from one iterator
             ahead.difference_update(stored)
         columns: dict[int, Iterator[Any]] = dict.fromkeys(stored, self._from_windows(stored))
+        late = {}
         for at, reader in readers.items():
             if at not in stored:
                 # With blocks, a thread would work in bursts longer than its queue covers.
                 block_bytes = 0 if at in ahead else self._block_bytes
                 columns[at] = self._cut(at, reader, self._epoch, block_bytes, self._epoch)
-            columns[at] = self._then(at, columns[at], self._delivery.steps(at in ahead)[0])
+            early, late[at] = self._delivery.steps(at in ahead, reader.backend)
+            columns[at] = self._then(at, columns[at], early)
         if ahead:
             ready = self._prefetched(zip(*(columns[at] for at in sorted(ahead))), depth)
             columns |= dict.fromkeys(ahead, chain.from_iterable(ready))
-        late = self._delivery.steps(False)[1]
         return self._schema.structure.build_each(
             [
-                self._then(at, columns[at], late) if at in columns else self._passed_on(at)
+                self._then(at, columns[at], late[at]) if at in columns else self._passed_on(at)
                 for at in range(len(self._data.leaves))
             ]
         )
@@ -186,7 +189,7 @@ class Loop:
 
     def _passed_on(self, position: int) -> Iterator[Any]:
         backend, leaf = self._schema.backends[position], self._data.leaves[position]
-        steps = [*chain(*self._delivery.steps(False))]
+        steps = [*chain(*self._delivery.steps(False, backend))]
         if backend is not WHOLE:
             axis = self._schema.options[position].axis
             leaf = self._guard(position, backend.take)(leaf, slice(None), axis)

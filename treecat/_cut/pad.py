@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import chain, pairwise
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,15 +10,16 @@ import numpy as np
 from .._backend import Backend, LeafOptions, RowNumbers
 from .._backends.registry import backend_named
 from .._errors import Fault, Path
-from .._join.padded_rows import PaddedRows, can_be_padded, is_row_of_entries, padded_rows
-from .._join.ragged import KEEP_LISTS
+from .._join.padded_rows import PaddedRows
+from .._join.ragged import KEEP_LISTS, parts_within
+from .._join.user_rows import can_be_padded, is_row_of_entries, padded_rows
 from .._tree.options import DEFAULTS, Options
 from .._tree.schema import flatten
 from .columns import with_columns_apart
 from .epoch import Epoch
 
-BLOCK_BYTES = 2**19  # of rows that are gathered at once, with their index
-_INDEX_BYTES = 16  # for each entry
+BLOCK_ENTRIES = 2**20  # of the padded batches whose index is made at once
+_ROW_ENTRIES = 64  # a row's own part of that index is as large as that of so many entries
 _LEAVE_IT = "To leave it as it is, give this path None in pad=, as in pad={(): 0, <path>: None}."
 
 
@@ -59,15 +60,10 @@ class Padding(Backend):
 
     def batches(self, epoch: Epoch, widths: RowNumbers) -> Iterator[Any]:
         rows, edges = epoch.rows(epoch.edges[0], epoch.stop), epoch.edge_array() - epoch.edges[0]
-        sizes = np.diff(edges)
-        firsts: Sequence[int] = range(epoch.batch_count)  # the first batch of each block
-        if self.rows.entry_bytes:
-            entries = np.add.reduceat(self.rows.lengths[rows] + 1, edges[:-1])
-            blocks = np.cumsum(entries) * (self.rows.entry_bytes + _INDEX_BYTES) // BLOCK_BYTES
-            firsts = np.unique(blocks, return_index=True)[1].tolist()
+        self.rows, sizes = self.rows.for_epochs(), np.diff(edges)
         return chain.from_iterable(
-            self.rows.batches(rows[edges[first] : edges[end]], sizes[first:end], widths[first:end])
-            for first, end in pairwise([*firsts, epoch.batch_count])
+            self.rows.batches(rows[edges[part.start] : edges[part.stop]], sizes[part], widths[part])
+            for part in parts_within(sizes * (widths + _ROW_ENTRIES), BLOCK_ENTRIES)
         )
 
 

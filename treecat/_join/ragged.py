@@ -1,6 +1,6 @@
-"""Lists of numbers, nested to any depth, packed into one array."""
+"""Rows of different lengths, back to back in one array."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from operator import iadd
 from typing import Any
@@ -16,6 +16,24 @@ SEQUENCES = (list, tuple, range)
 MOST_AXES = 32
 KEEP_LISTS = 'Pass lists="rows" to keep lists as they are.'
 _PYTHON_DTYPES = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
+
+
+def stretches(starts: RowNumbers, lengths: RowNumbers) -> RowNumbers:
+    """Each `range(start, start + length)`, one after another."""
+    positions = (starts - lengths.cumsum() + lengths).repeat(lengths)
+    positions += np.arange(len(positions))
+    return positions
+
+
+def edges_of(lengths: RowNumbers) -> RowNumbers:
+    """Where stretches of these lengths begin if they lie back to back, and where the last ends."""
+    return np.cumulative_sum(lengths, include_initial=True)
+
+
+def parts_within(costs: RowNumbers, limit: int) -> Iterator[slice]:
+    """Consecutive stretches that each cost at most the limit, and their first one's cost."""
+    firsts = np.unique(np.cumsum(costs) // limit, return_index=True)[1].tolist()
+    return map(slice, firsts, [*firsts[1:], len(costs)])
 
 
 def is_number(cls: type) -> bool:

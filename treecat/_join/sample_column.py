@@ -10,8 +10,9 @@ from .._tree.leaves import copy_tree
 from .._tree.schema import is_rows
 from .array_checks import ragged_fault
 from .column import Column, ValueColumn
-from .padded_rows import PackedRows, can_be_padded, padded_rows
+from .padded_rows import PackedRows
 from .ragged import is_number, not_a_number, number_array, pack_numbers
+from .user_rows import can_be_padded, padded_rows
 
 
 class ScalarSamples(ValueColumn):

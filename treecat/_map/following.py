@@ -12,7 +12,7 @@ from .._backends.registry import backend_for
 from .._cut.pad import Extent, Extents
 from .._dtypes import can_represent
 from .._errors import Fault, Path
-from .._join.padded_rows import is_row_of_entries
+from .._join.user_rows import is_row_of_entries
 
 _CONVINCING_WIDTHS = 3  # two may differ by as much as their batches' do by chance
 

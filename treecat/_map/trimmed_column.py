@@ -1,8 +1,6 @@
 """The columns of outputs that `trim=` names."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path as FilePath
 from typing import Any
 
@@ -17,8 +15,10 @@ from .._errors import Fault
 from .._join.array_checks import require_fill
 from .._join.array_column import ArrayColumn
 from .._join.column import Column, RowsColumn
-from .._join.padded_rows import PackedRows, can_be_padded, padded_rows, stretches
+from .._join.padded_rows import PackedRows
 from .._join.plan import JoinPlan
+from .._join.ragged import edges_of, parts_within, stretches
+from .._join.user_rows import can_be_padded, padded_rows
 from .._storage.buffer import NamedFile, as_bytes
 from .._storage.manifest import ResultWriter, Written
 from .._storage.npy import HEADER_BYTES, finish_file, map_file
@@ -76,7 +76,7 @@ class TrimmedArrays(Column):
         backend, values, lengths = self.values.backend, self.values.result(), np.concat(self.parts)
         order = self._order(len(lengths))
         if self.options.fill is None:
-            edges = np.cumulative_sum(lengths, include_initial=True).tolist()
+            edges = edges_of(lengths).tolist()
             return ROWS.take(backend.split(values, edges, self._axis), order, 0)
         padded = self._padded(values, lengths, order)
         if not self._axis:
@@ -114,7 +114,7 @@ class TrimmedArrays(Column):
         if is_padded:
             return writer.add_array(*found, backend, stem)
         values, lengths = writer.add_array(*found, backend, f"{stem}.values"), lengths[order]
-        edges = np.cumulative_sum(lengths, include_initial=True).tolist()
+        edges = edges_of(lengths).tolist()
         encoded = writer.ragged(values.json, lengths, self._axis, stem)
         return Written(encoded, lambda: backend.split(values.open(), edges, self._axis))
 
@@ -129,7 +129,7 @@ class TrimmedArrays(Column):
         if self.options.fill is not None:
             shape, sizes = (len(order), width, *like.shape[1:]), np.full(len(order), width)
         draft, written = self.plan.directory.new_draft(), 0
-        for rows in _slabs(sizes * (like[:1].nbytes + _INDEX_BYTES)):
+        for rows in parts_within(sizes * (like[:1].nbytes + _INDEX_BYTES), SLAB_BYTES):
             mapped = map_file(source, like.dtype, like.shape, "r")  # anew, to leave memory again
             slab = np.asarray(mapped).take(stretches(starts[rows], lengths[rows]), 0)
             if self.options.fill is not None:
@@ -137,14 +137,8 @@ class TrimmedArrays(Column):
                 padding = PackedRows(
                     packed, self.options._replace(axis=0), (slab, dtype, PLAIN_LAYOUT)
                 )
-                count = np.array([len(packed.lengths)])
-                slab = next(padding.bits(np.arange(count[0]), count, np.array([width])))
+                slab = padding.bits(np.arange(len(packed.lengths)), width)
             NamedFile(draft, HEADER_BYTES).write(written, as_bytes(slab).data)
             written += slab.nbytes
         finish_file(draft, like.dtype, shape)
         return draft, (np.broadcast_to(np.zeros((), like.dtype), shape), dtype, PLAIN_LAYOUT)
-
-
-def _slabs(row_bytes: RowNumbers) -> Iterator[slice]:
-    firsts = np.unique(np.cumsum(row_bytes) // SLAB_BYTES, return_index=True)[1].tolist()
-    return (slice(*edges) for edges in pairwise([*firsts, len(row_bytes)]))

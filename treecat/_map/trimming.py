@@ -13,8 +13,9 @@ from .._backends.transformers import Encodings
 from .._backends.trimmed import Trimmed
 from .._cut.pad import Extent, Extents
 from .._errors import Fault, Path, brief, summary_of_paths
-from .._join.padded_rows import is_row_of_entries, stretches
 from .._join.plan import JoinPlan
+from .._join.ragged import stretches
+from .._join.user_rows import is_row_of_entries
 from .._tree.options import ByPath, Paths, as_paths, spellings
 
 Trim = Paths | Mapping[Any, Any]
