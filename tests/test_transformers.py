@@ -1,5 +1,7 @@
 """transformers' own classes, with a tokenizer and a model that need no download."""
 
+from functools import partial
+
 import pytest
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
@@ -51,6 +53,22 @@ def test_padding_gives_what_the_tokenizer_s_own_would(side, tmp_path):
     ):
         torch.testing.assert_close(found.data, expected.data)
         assert (type(found), word_ids(found)) == (type(expected), word_ids(expected))
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("width", [None, 8])
+def test_pad_takes_every_fill_from_the_tokenizer(side, width):
+    tokenizer = tokenizer_for(side)
+    tokenizer.pad_token = "c"
+    fields = ("token_type_ids", "special_tokens_mask", "offsets_mapping")
+    encode = partial(tokenizer, TEXTS, **{f"return_{name}": True for name in fields})
+    expected = encode(
+        padding="max_length" if width else True, max_length=width, return_tensors="pt"
+    )
+    options = {"pad": tokenizer, "widths": width and [width], "to": "torch"}
+    found = next(treecat.iter_batches(encode(), 5, **options))
+    torch.testing.assert_close(found.data, expected.data)
+    assert word_ids(found) == word_ids(expected)
 
 
 def test_overflowing_windows_need_aligned_false():
