@@ -1,6 +1,7 @@
 """What only a GPU shows. The rest of the suite runs on it as the backend "cuda"."""
 
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 import torch
@@ -80,6 +81,21 @@ def test_padded_batches_go_to_the_gpu_and_come_back_in_order(prefetch, tmp_path)
     for options in ({"device": "cpu"}, {"directory": tmp_path, "resume": True}):
         assert_same(treecat.map_batches(lambda ids: ids.sum(1), batches, **options), expected)
     assert_same(treecat.load(tmp_path), expected)
+
+
+@pytest.mark.parametrize("pad", [None, -1])
+def test_outputs_on_the_gpu_are_trimmed_there(pad, tmp_path):
+    tokens = [[n + 1] * (n % 9 + 1) for n in range(100)]
+    batches = treecat.iter_batches(
+        tokens, max_tokens=32, pad=0, widths=[4, 16], to="torch", device="cuda", prefetch=2
+    )
+    rows = [torch.tensor(row) + 1 for row in tokens]
+    expected = rows if pad is None else treecat.stack(rows, pad=pad)
+    job = partial(treecat.map_batches, lambda ids: ids + 1, batches, pad=pad)
+    assert_same(job(trim=[()]), treecat.to_device(expected, "cuda"))
+    assert_same(job(trim=[()], device="cpu"), expected)
+    assert_same(job(trim=[()], directory=tmp_path), expected)
+    assert "trim=" in str(refusal(job))
 
 
 def test_ragged_whole_and_unsigned_tensors_on_the_gpu_are_cut():

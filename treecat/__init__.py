@@ -1,7 +1,8 @@
 """Join and cut nested containers of arrays."""
 
 from ._backends.registry import register_leaf
-from ._cut.batches import Batches, iter_batches
+from ._cut.batches import Batches
+from ._cut.iter_batches import iter_batches
 from ._cut.rebatch import rebatch
 from ._cut.take import num_rows, take, unstack
 from ._errors import TreeError

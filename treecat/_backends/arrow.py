@@ -19,19 +19,13 @@ from .._backend import (
     Summary,
     Traits,
 )
-from .._dtypes import common_name
 from .._errors import Fault, missing_entries
+from .arrow_lists import is_dense, is_ragged, unnested
 from .arrow_take import has_views, take
+from .arrow_types import common_type, is_number
 from .chunks import by_chunk
 
 _TABLES = (pa.Table, pa.RecordBatch)
-_RAGGED_TYPES = (pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType)
-_LIST_TYPES = (*_RAGGED_TYPES, pa.FixedSizeListType)
-_TEXT_TYPES = {
-    pa.large_string(): {pa.string(), pa.large_string(), pa.string_view()},
-    pa.large_binary(): {pa.binary(), pa.large_binary(), pa.binary_view()},
-}
-_FLOAT_NAMES = {"halffloat": "float16", "float": "float32", "double": "float64"}
 
 
 def _chunk_count(leaf: Any) -> int:
@@ -55,11 +49,6 @@ def gather(leaf: Any, rows: RowNumbers) -> Any:
     return take(grouped, places)
 
 
-def _is_number(dtype: Any) -> bool:
-    types = pa.types
-    return bool(types.is_integer(dtype) or types.is_floating(dtype) or types.is_boolean(dtype))
-
-
 def cast(column: Any, dtype: Any) -> Any:
     if column.type == dtype:  # Arrow's cast would lose the offset of a slice of runs
         return column
@@ -72,111 +61,6 @@ def cast(column: Any, dtype: Any) -> Any:
 def _with_schema(table: Any, schema: Any) -> Any:
     columns = [cast(table[field.name], field.type) for field in schema]
     return type(table).from_arrays(columns, schema=schema)
-
-
-def _stored_type(dtype: Any) -> Any:
-    """The arrays of a Hugging Face data set are lists of lists under another name."""
-    is_lists = isinstance(dtype, pa.ExtensionType) and type(dtype.storage_type) in _RAGGED_TYPES
-    return dtype.storage_type if is_lists else dtype
-
-
-def _holds_numbers(dtype: Any, lists: tuple[type, ...]) -> bool:
-    while type(dtype) in lists:
-        dtype = dtype.value_type
-    return _is_number(dtype)
-
-
-def is_ragged(dtype: Any) -> bool:
-    """Whether it is lists of numbers, to any depth. Lists that are all empty have no type yet."""
-    dtype = _stored_type(dtype)
-    if type(dtype) not in _RAGGED_TYPES:
-        return False
-    return dtype.value_type == pa.null() or _holds_numbers(dtype, _LIST_TYPES)
-
-
-def is_dense(column: Any) -> bool:
-    """Whether its type is that of an array's rows, and none is missing."""
-    return _holds_numbers(column.type, (pa.FixedSizeListType,)) and not column.null_count
-
-
-def _as_lists(column: Any) -> Any:
-    dtype = _stored_type(column.type)
-    if dtype == column.type:
-        return column
-    return pa.chunked_array([chunk.storage for chunk in getattr(column, "chunks", [column])], dtype)
-
-
-def list_lengths(column: Any) -> RowNumbers:
-    import pyarrow.compute as pc  # slow to import
-
-    return np.asarray(pc.list_value_length(_as_lists(column)).fill_null(0)).astype(np.int64)
-
-
-def _unnested(column: Any) -> tuple[Any, list[RowNumbers]] | None:
-    """The numbers in lists, and the lengths at each depth. None if a value is missing."""
-    import pyarrow.compute as pc
-
-    values, levels = _as_lists(column), []
-    while type(values.type) in _LIST_TYPES and not values.null_count:
-        levels.append(list_lengths(values))
-        values = pc.list_flatten(values)
-    if values.null_count:
-        return None
-    return np.asarray(values) if values.type != pa.null() else np.zeros(0, np.int64), levels
-
-
-def common_type(found: Collection[Any], exact_integers: bool = False) -> Any:
-    typed = {dtype for dtype in found if dtype != pa.null()} or {pa.null()}
-    if len(typed) == 1:
-        return typed.pop()
-    for widest, alike in _TEXT_TYPES.items():
-        if typed <= alike:
-            return widest
-    if all(type(dtype) in _LIST_TYPES for dtype in typed):
-        return _common_list_type(typed)
-    if all(map(pa.types.is_struct, typed)):
-        return _common_struct_type(typed)
-    names = [_FLOAT_NAMES.get(str(dtype), str(dtype)) for dtype in typed]
-    name = common_name(names, exact_integers=exact_integers)
-    return name and pa.from_numpy_dtype(np.dtype(name))
-
-
-def _common_list_type(typed: set[Any]) -> Any:
-    inner = common_type([dtype.value_type for dtype in typed])
-    sizes = {getattr(dtype, "list_size", -1) for dtype in typed}
-    if inner is None or len(sizes) > 1:
-        return None
-    classes = set(map(type, typed))
-    if classes <= {pa.ListType, pa.FixedSizeListType}:
-        return pa.list_(inner, sizes.pop())
-    return pa.large_list(inner) if classes <= {pa.ListType, pa.LargeListType} else None
-
-
-def _common_struct_type(typed: set[Any]) -> Any:
-    names, *others = {tuple(dtype.names) for dtype in typed}
-    if others:
-        return None
-    fields = [common_type([dtype[at].type for dtype in typed]) for at in range(len(names))]
-    return None if any(field is None for field in fields) else pa.struct(zip(names, fields))
-
-
-def dense_values(column: Any) -> Any:
-    """A chunked column of numbers, or of equally long lists of them, as an array. Or else None."""
-    values, shape = (
-        column.combine_chunks() if column.num_chunks != 1 else column.chunk(0),
-        [len(column)],
-    )
-    while not values.null_count and isinstance(
-        values, (pa.ListArray, pa.LargeListArray, pa.FixedSizeListArray)
-    ):
-        if not isinstance(values, pa.FixedSizeListArray):
-            offsets = values.offsets.to_numpy()
-            if (np.diff(offsets) != offsets[1] - offsets[0]).any() or offsets[1] == offsets[0]:
-                return None
-        flat = values.flatten()
-        values, shape = flat, [*shape, len(flat) // len(values)]
-    is_dense = _is_number(values.type) and not values.null_count
-    return values.to_numpy(zero_copy_only=False).reshape(shape) if is_dense else None
 
 
 def write_file(table: Any) -> Encoded:
@@ -248,7 +132,7 @@ class Arrow(Backend):
         column = leaf if name is None else leaf[name]
         if column.null_count == len(column):
             return BLANK
-        return np.asarray(column) if _is_number(column.type) else None
+        return np.asarray(column) if is_number(column.type) else None
 
     def concat(self, pieces: Sequence[Any], options: LeafOptions, dtypes: Dtypes) -> Any:
         first = pieces[0]
@@ -293,7 +177,7 @@ class Arrow(Backend):
     def ragged(self, leaf: Any) -> Ragged | None:
         if isinstance(leaf, _TABLES) or not is_ragged(leaf.type):
             return None
-        if (found := _unnested(leaf)) is None:
+        if (found := unnested(leaf)) is None:
             raise missing_entries()
         values, (lengths, *inner) = found
         return Ragged(values, lengths, inner=tuple(inner))
@@ -302,7 +186,7 @@ class Arrow(Backend):
         return is_ragged(leaf.type)
 
     def as_array(self, leaf: Any) -> Any:
-        if not is_dense(leaf) or (found := _unnested(leaf)) is None:
+        if not is_dense(leaf) or (found := unnested(leaf)) is None:
             return None
         values, levels = found
         return values.reshape(len(leaf), *(lengths.max(initial=0) for lengths in levels))

@@ -20,7 +20,7 @@ from .._backend import (
 )
 from .._errors import Fault, Path, missing_entries
 from .._private import private
-from . import arrow
+from . import arrow, arrow_lists
 from .registry import backend_named
 
 _ARRAY_FORMATS = ("numpy", "torch", "jax")
@@ -106,7 +106,9 @@ class View(NamedTuple):
         kind, found = self.format["type"], {}
         if kind in ("numpy", "torch") and not self.format["format_kwargs"] and len(self.table):
             for name, column in zip(self.table.column_names, self.table.columns):
-                values = arrow.dense_values(column) if name in self.format["columns"] else None
+                values = (
+                    arrow_lists.dense_values(column) if name in self.format["columns"] else None
+                )
                 if values is not None and values.dtype != np.uint64:
                     found[name] = backend_named(kind).from_numpy(values.astype(_wide(values, kind)))
         return found
@@ -196,16 +198,16 @@ class Datasets(Backend):
     def holds_lists(self, leaf: Any) -> bool:
         view = _view(leaf)
         is_column = len(view.keys) == 1 and view.format["type"] != "custom"
-        return is_column and arrow.is_ragged(view.table[view.keys[0]].type)
+        return is_column and arrow_lists.is_ragged(view.table[view.keys[0]].type)
 
     def stored_lengths(self, leaf: Any) -> dict[Path, RowNumbers] | None:
         view = _view(leaf)
         if view.format["type"] == "custom" or len(view.keys) > 1:
             return None
         return {
-            () if view.keys else (name,): view.of_own_rows(arrow.list_lengths(column))
+            () if view.keys else (name,): view.of_own_rows(arrow_lists.list_lengths(column))
             for name, column in zip(view.table.column_names, view.table.columns)
-            if arrow.is_ragged(column.type)
+            if arrow_lists.is_ragged(column.type)
         }
 
     def as_array(self, leaf: Any) -> Any:
@@ -214,7 +216,7 @@ class Datasets(Backend):
             return None
         (name,) = view.keys
         is_formatted = view.format["type"] is not None and name in view.format["columns"]
-        is_dense = not is_formatted and arrow.is_dense(view.table[name])
+        is_dense = not is_formatted and arrow_lists.is_dense(view.table[name])
         return view._replace(is_dense=True) if is_dense else None
 
     def columns(self, leaf: Any) -> dict[Hashable, Any] | None:
