@@ -83,6 +83,18 @@ def test_every_source_refuses_a_wrong_fill_and_a_long_row(source):
     assert "trim=" in str(refusal(map_batches, lambda b: b["input_ids"] + 1, batches, pad=0))
 
 
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("tag", [int, str])
+def test_a_table_does_not_hide_values_for_the_padding(table, tag):
+    def step(ids, is_cut=False):
+        rows = [[tag(token) for token in row if token or not is_cut] for row in ids.tolist()]
+        return table({"first": ids[:, 0], "tags": rows})
+
+    batches = iter_batches(COLUMNS["input_ids"], 2, pad=0)
+    assert "of their own" in str(refusal(map_batches, step, batches))
+    assert len(map_batches(lambda ids: step(ids, is_cut=True), batches)) == 7
+
+
 def test_a_data_set_s_arrays_of_frames_are_padded_and_measured():
     frames = [np.ones((n, 3), "float32") for n in (1, 4, 2, 2)]
     features = datasets.Features({"frames": datasets.Array2D((None, 3), "float32")})

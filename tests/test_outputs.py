@@ -63,6 +63,16 @@ def test_fields_of_an_outer_tuple_say_nothing_of_an_inner_one():
     assert refusal(map_batches, step, range(4), 2, lists={(): "fields"}).path == (0,)
 
 
+def test_a_square_of_scalars_is_not_read_by_its_size():
+    def pairs(rows):
+        return tuple((str(row), row) for row in rows)
+
+    assert map_batches(pairs, range(5), 3, lists={(): "rows"}) == list(pairs(range(5)))
+    assert "make it a list" in str(refusal(map_batches, pairs, range(4), 2, lists={(): "rows"}))
+    assert map_batches(lambda rows: list(pairs(rows)), range(4), 2) == list(pairs(range(4)))
+    assert "a row or a field" in str(refusal(map_batches, lambda r: list(zipped(r)), range(4), 2))
+
+
 def test_an_unclear_list_is_rows_only_if_an_output_bears_that_out():
     data = [np.arange(6), np.arange(6) % 3]
 
@@ -133,6 +143,8 @@ def test_writing_to_a_job_s_result_does_not_change_the_job(xp, options, tmp_path
         lambda ids: np.pad(ids + 1, [(0, 0), (0, 3)]),
         lambda ids: np.ones((len(ids), 2, ids.shape[1])),
         lambda ids: ids.tolist(),
+        lambda ids: [{"id": 0, "tags": row} for row in ids.tolist()],
+        lambda ids: [*enumerate(ids.tolist())],
     ],
 )
 def test_values_for_the_padding_are_not_joined_unasked(step, options):

@@ -246,3 +246,12 @@ def test_a_state_by_length_names_the_batch_size_that_it_needs():
     next(batches)
     with pytest.raises(ValueError, match="batch_size"):
         iter_batches(np.arange(23), 5, **options).load_state_dict(batches.state_dict())
+
+
+def test_lightning_s_next_epoch_does_not_finish_a_pass_that_it_left_early():
+    batches, resumed = (iter_batches(np.arange(8), 2, shuffle=True, seed=0) for _ in "ab")
+    batches.batch_sampler.sampler.set_epoch(0)
+    next(iter(batches))
+    resumed.load_state_dict(batches.state_dict())
+    resumed.batch_sampler.sampler.set_epoch(1)
+    assert passes(resumed, 2) == passes(batches, 2)

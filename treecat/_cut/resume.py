@@ -151,13 +151,13 @@ class ResumeState:
         return self._known[1]
 
     def begin_trainer_epoch(self, number: int, rows: int) -> None:
-        """Lightning never runs into a pass's end, may load no state, and numbers validation too."""
+        """Lightning may leave a pass early, may load no state, and numbers validation too."""
         if self._is_loaded and self._last is not None:
-            if self._is_over(self._last):
+            if self._is_over(self._last) or self._last.number not in (None, number):
                 self._last, self._is_loaded = None, False
         elif self._is_new and self._known is not None:
             self.set_epoch(number, rows)
-        self._is_new = False
+        self._number, self._is_new = number, False
 
     def save(self, rows: int) -> dict[str, Any]:
         current, sources = self._current(), self.schedule.sources()

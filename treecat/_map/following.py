@@ -1,6 +1,6 @@
 """Notices an output that holds what the step computed for its batch's padding."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,11 +8,13 @@ import numpy as np
 from .._array import ArrayBackend
 from .._backend import LeafOptions, RowNumbers
 from .._backends.numpy import NUMPY
+from .._backends.python import IMMUTABLE, ROWS
 from .._backends.registry import backend_for
 from .._cut.pad import Extent, Extents
 from .._dtypes import can_represent
 from .._errors import Fault, Path
-from .._join.user_rows import is_row_of_entries
+from .._tree.options import DEFAULTS
+from .._tree.schema import flatten
 
 _CONVINCING_WIDTHS = 3  # two may differ by as much as their batches' do by chance
 
@@ -20,7 +22,7 @@ _CONVINCING_WIDTHS = 3  # two may differ by as much as their batches' do by chan
 class Link(NamedTuple):
     """That an output's size along an axis is the width of a padded leaf, plus a constant."""
 
-    axis: int
+    axis: int | Path  # or the path to lists within the output's rows
     source: Path
     excess: int
 
@@ -75,12 +77,14 @@ def require_no_padding(links: Links, can_be_joined: bool, is_final: bool) -> Non
         seen = (exact or own).values()
         is_sure = exact or is_final or all(len(each.widths) >= _CONVINCING_WIDTHS for each in seen)
         if not can_be_joined or (is_sure and all(each.holds_padding for each in seen)):
-            raise _fault(bool(exact), can_be_joined)
+            raise _fault(bool(exact), can_be_joined, isinstance(axis, tuple))
 
 
-def _fault(is_exact: bool, can_be_joined: bool) -> Fault:
+def _fault(is_exact: bool, can_be_joined: bool, is_within_rows: bool) -> Fault:
     remedy = "Pass trim=[<path>] to cut each row to its own length."
-    if not is_exact:
+    if is_within_rows:
+        remedy = "Return the values for each token as an output of their own, and name it in trim=."
+    elif not is_exact:
         remedy = (
             "Leave the padded part out, or return an entry for each token and pass trim=[<path>]."
         )
@@ -89,14 +93,20 @@ def _fault(is_exact: bool, can_be_joined: bool) -> Fault:
     return Fault(problem, remedy)
 
 
-def _sizes(leaf: Any, options: LeafOptions) -> dict[int, int] | None:
-    """Along each axis but that of the rows. None if the leaf has no rows to tell."""
-    if isinstance(leaf, (list, tuple)):
-        if not leaf:
-            return None
-        size, *others = {len(row) if _is_sized(row) else None for row in leaf}
-        return {} if size is None or others else {1: size}
+def holds_lists(leaf: Any) -> bool:
+    """Whether its rows are not those of an array, and so are never padded to one length."""
     backend = backend_for(type(leaf))
+    is_of_objects = backend is NUMPY and leaf.dtype == object and leaf.ndim == 1
+    return backend is None or not backend.stacks or is_of_objects
+
+
+def _sizes(leaf: Any, options: LeafOptions) -> dict[Any, int] | None:
+    """Along each axis but that of the rows. None if the leaf has no rows to tell."""
+    backend = backend_for(type(leaf))
+    if not (isinstance(leaf, Sequence) if backend is None else backend.has_rows):
+        return {}  # the join will explain it
+    if holds_lists(leaf):
+        return _list_sizes(leaf) if (backend or ROWS).length(leaf, 0) else None
     if not isinstance(backend, ArrayBackend) or backend.traits(leaf, options).form != "dense":
         return {}
     shape = tuple(leaf.shape)
@@ -108,13 +118,34 @@ def _sizes(leaf: Any, options: LeafOptions) -> dict[int, int] | None:
     )
 
 
-def _is_sized(row: Any) -> bool:
-    return is_row_of_entries(row) and hasattr(row, "__len__")
+def _list_sizes(leaf: Any) -> dict[Any, int]:
+    """The lengths that the lists of all its rows have, in records and tables too."""
+    backend = backend_for(type(leaf)) or ROWS
+    if (columns := backend.columns(leaf)) is not None:
+        each = {name: _list_sizes(column) for name, column in columns.items()}
+        return {(name, at): size for name, sizes in each.items() for at, size in sizes.items()}
+    sizes = _lengths_within(backend.take(leaf, 0, 0)) if not backend.is_handle else {}
+    for row in backend.unstack(leaf, 0) if sizes else ():
+        sizes = dict(sizes.items() & _lengths_within(row).items())
+        if not sizes:
+            break
+    return sizes
 
 
-def _margins(leaf: Any, axis: int, options: LeafOptions) -> RowNumbers:
+def _lengths_within(row: Any) -> dict[Any, int]:
+    """Its own at 1, as the axis of an array would be, and those of its parts by their paths."""
+    found: dict[Any, int] = {}
+    if type(row) not in IMMUTABLE:
+        schema, parts = flatten(row, DEFAULTS, "cut")
+        for path, backend, part in zip(schema.paths(), schema.backends, parts):
+            if backend.has_rows and not backend.is_handle and getattr(part, "ndim", 1):
+                found[path or 1] = backend.length(part, 0) or 0
+    return found
+
+
+def _margins(leaf: Any, axis: Any, options: LeafOptions) -> RowNumbers:
     """For each row, how many entries at the join's side hold nothing but the fill."""
-    if isinstance(leaf, (list, tuple)):  # they are never padded to one length
+    if holds_lists(leaf):
         return np.zeros(len(leaf), np.int64)
     backend: Any = backend_for(type(leaf))
     rows_axis, fill = options.axis % leaf.ndim, options.fill

@@ -54,6 +54,7 @@ class OutputJoiner(Joiner):
         self._paths: list[Path] | None = None
         self._trimmers: dict[int, Trimmer] = {}
         self._links: dict[int, following.Links | None] = {}
+        self._lacks_fill: set[int] = set()  # the arrays among those that `pad` does not cover
         self._numbering: dict[int, Numbering] = {}
 
     @property
@@ -82,10 +83,10 @@ class OutputJoiner(Joiner):
                 continue
             if is_trimmed(source := self._trim.at(path)):
                 self._trimmers[position] = Trimmer(source, column.options, self.plan)
-            elif isinstance(column, TableColumn):
-                self._numbering[position] = Numbering.BY_DEFAULT
             elif source is None:
                 self._links[position] = None
+            if isinstance(column, TableColumn):
+                self._numbering[position] = Numbering.BY_DEFAULT
 
     def keep(self, leaves: Sequence[Any], index: int, note: Source) -> Sequence[Any]:
         if self._paths is None:
@@ -114,28 +115,27 @@ class OutputJoiner(Joiner):
                 raise self.columns[position].mismatch(leaf)
             return self._trimmers[position](leaf, source.extents)
         if position in self._links:
-            links = self._links[position]
-            links = (
-                following.links_after(links, leaf, source.extents, options)
-                if source.extents
-                else {}
-            )
-            self._links[position] = links
-            if links:
-                following.require_no_padding(links, self._can_be_joined(position), False)
-            elif links is not None:
-                del self._links[position]
+            self._follow(position, leaf, source.extents)
         return leaf
 
-    def _can_be_joined(self, position: int) -> bool:
-        column = self.columns[position]
-        return column.backend is ROWS or column.options.fill is not None
+    def _follow(self, position: int, leaf: Any, extents: Extents) -> None:
+        options = self.schema.options[position]
+        links = (
+            following.links_after(self._links[position], leaf, extents, options) if extents else {}
+        )
+        self._links[position] = links
+        if links:
+            if options.fill is None and not following.holds_lists(leaf):
+                self._lacks_fill.add(position)
+            following.require_no_padding(links, position not in self._lacks_fill, False)
+        elif links is not None:
+            del self._links[position]
 
     def findings(self) -> dict[Path, Findings]:
         found: dict[Path, Findings] = {}
         for position, path in enumerate(self._paths or ()):
             links, numbering = self._links.get(position, {}), self._numbering.get(position)
-            each = Findings(links, self._can_be_joined(position), numbering or Numbering.NO)
+            each = Findings(links, position not in self._lacks_fill, numbering or Numbering.NO)
             found.setdefault(path, each)  # Encodings share their ids' path
         return found
 

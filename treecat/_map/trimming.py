@@ -20,7 +20,10 @@ from .._tree.options import ByPath, Paths, as_paths, spellings
 
 Trim = Paths | Mapping[Any, Any]
 
-_NAME_IT = "Name only outputs that have an entry for each token, along the axis after their rows."
+_NAME_IT = (
+    "Name only outputs that have an entry for each token, along the axis after their rows. "
+    "Fill up one that is shifted by a token."
+)
 
 
 def trim_option(trim: Trim) -> ByPath:

@@ -94,6 +94,12 @@ def sighting(entries: Sequence[Any], count: int | None, options: Options, path: 
     return Sighting(len(entries), count, lengths, tuple(map(_kind, entries)), row_shapes)
 
 
+def are_columns(entries: Sequence[Sequence[Any]]) -> bool:
+    """Whether each holds values of one type, and not all the same, as after `zip(*rows)`."""
+    types = [frozenset(map(type, entry)) for entry in entries]
+    return all(len(each) == 1 for each in types) and len(set(types)) > 1
+
+
 def ambiguous(entries: Sequence[Any], is_cutting: bool = False) -> Fault:
     sort = "tuple" if isinstance(entries, tuple) else "list"
     remedy = 'Pass lists={<path>: "rows"} or lists={<path>: "fields"}'

@@ -10,7 +10,17 @@ from .._errors import Fault, Path
 from . import lists
 from .node import Purpose
 from .options import Options
-from .schema import Decision, Schema, Unread, are_strings, fits_batch, flatten, is_rows, is_scalar
+from .schema import (
+    Decision,
+    Schema,
+    Unread,
+    are_strings,
+    fits_batch,
+    flatten,
+    is_rows,
+    is_scalar,
+    is_square,
+)
 
 MOST_ITEMS = 8
 
@@ -123,6 +133,8 @@ class Lookahead:
         if self._purpose == "stack":
             return lists.list_to_stack(first)
         if type(first) is list and not lists.holds_arrays(first):
+            if is_square(first, self._batch_rows, (tuple, list)) and lists.are_columns(first):
+                raise lists.ambiguous(first)
             return lists.ROWS_DECISION
         surveys = [survey for survey in self._all_surveys() if path in survey.sequences]
         if type(first) is tuple:

@@ -150,7 +150,12 @@ def fits_batch(value: Any, rows: int | None) -> bool:
     """Whether a tuple could have a scalar or a record for each row, as `zip` would give it."""
     if len(value) != rows or not is_tuple_of_scalars(value, _RECORD_DEPTH):
         return False
-    return not all(type(entry) is tuple and len(entry) == rows for entry in value)  # those could
+    return not is_square(value, rows)  # then those within it could
+
+
+def is_square(value: Any, rows: int | None, classes: tuple[type, ...] = (tuple,)) -> bool:
+    """Whether it has an entry for each row, and so has each of those."""
+    return len(value) == rows and all(type(x) in classes and len(x) == rows for x in value)
 
 
 def open_container(container: Any, rule: str, purpose: Purpose) -> tuple[Node, Sequence[Any]]:
@@ -241,7 +246,15 @@ class _Walker:
             return False
         if path in self._decisions or are_strings(value) or fits_batch(value, self._batch_rows):
             return True
-        return self._options.lists.at(path) == "rows" and all(map(is_scalar, value))
+        lists = self._options.lists
+        if lists.at(path) != "rows":
+            return False
+        if lists.varies and lists.names(path) and is_square(value, self._batch_rows):
+            raise Fault(
+                f'is {len(value)} tuples of {len(value)}, so "rows" could mean it or each of them',
+                "If it has a tuple for each row, make it a list. If not, name those in lists=.",
+            )
+        return all(map(is_scalar, value))
 
     def _open_sequence(
         self, value: Any, rule: str, path: Path, parent: Node
