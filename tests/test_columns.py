@@ -44,7 +44,7 @@ SOURCES = {
     "pandas on arrow": lambda columns: pa.table(columns).to_pandas(types_mapper=pd.ArrowDtype),
     "data set": data_set,
     "selected": lambda columns: data_set(take(columns, slice(None, None, -1))).select(
-        range(7)[::-1]
+        range(len(columns["row"]))[::-1]
     ),
     "torch format": lambda columns: data_set(columns).with_format("torch"),
     "pandas format": lambda columns: data_set(columns).with_format("pandas"),
@@ -103,6 +103,19 @@ def test_a_data_set_s_arrays_of_frames_are_padded_and_measured():
     assert shapes == [(1, 4, 3), (2, 2, 3), (1, 1, 3)]
 
 
+@pytest.mark.parametrize("source", [name for name in SOURCES if name != "transform"])
+@pytest.mark.parametrize("rows", [[["a"], ["b", "c"]], [{"ids": [1]}, {"ids": [1, 2]}]])
+def test_a_table_with_ragged_rows_and_nothing_to_pad_is_refused(source, rows):
+    data = SOURCES[source]({"x": rows, "row": [0, 1]})
+    assert "pads only numbers" in str(refusal(iter_batches, data, 2, pad=0))
+
+
+@pytest.mark.parametrize("source", ["arrow", "polars", "data set"])
+def test_max_tokens_counts_a_later_axis_if_the_first_has_one_size(source):
+    data = SOURCES[source]({"mel": [np.ones((7, n)).tolist() for n in (1, 3, 2, 5)]})
+    assert len(iter_batches(data, max_tokens=6)) == 3
+
+
 def test_a_list_of_arrays_on_disk_is_padded():
     rows = [zarr.array(np.ones(n)) for n in (1, 2)]
     assert next(iter_batches(rows, 2, pad=0, to="torch")).tolist() == [[1, 0], [1, 1]]
@@ -132,7 +145,8 @@ def test_to_converts_a_column(column):
 
 
 @pytest.mark.parametrize(
-    "data", [pd.DataFrame({"a": ["x"]}), pa.table({"a": [1, None]}), [[1], []]]
+    "data",
+    [pd.DataFrame({"a": ["x"]}), pa.table({"a": [1, None]}), [[1], []], data_set({"a": ["x"]})],
 )
 def test_to_refuses_data_that_it_would_leave_as_it_is(data):
     assert "could convert" in str(refusal(iter_batches, data, 2, to="torch"))
@@ -166,6 +180,7 @@ def test_labels_that_are_not_positions_are_no_index(index):
     assert "get_indexer" in str(refusal(take, {"frame": frame, "y": np.ones(3)}, labels))
     refusal(iter_batches, frame, 2, sampler=labels)
     refusal(iter_batches, frame, batch_sampler=[labels])
+    refusal(list, iter_batches(frame, batch_sampler=iter([labels])))
 
 
 def test_labels_that_are_positions_are_an_index():
@@ -208,6 +223,7 @@ def test_a_dataset_whose_largest_variable_is_static_needs_the_dimension_s_name()
     assert (found.identical(data.isel(time=[2, 0])), names) == (True, ["c", "a"])
     assert map_batches(lambda batch: batch, data, 2, dim="time").identical(data)
     assert refusal(take, (data, np.eye(3)), [0], "time").path == (1,)
+    assert treecat.num_rows(xr.Dataset(coords={"time": [1, 2]}), "time") == 2
     assert "no dim='day'" in str(refusal(take, data, [0], "day"))
 
 

@@ -127,7 +127,9 @@ def pandas_arrays():
     yield pd.arrays.IntervalArray.from_breaks([0, 1, 2, 3], closed="left")
 
 
-arrays = st.sampled_from(list(pandas_arrays()))
+ARRAYS = list(pandas_arrays())
+# By number, since Hypothesis cannot print a lone surrogate.
+arrays = st.integers(0, len(ARRAYS) - 1).map(lambda number: ARRAYS[number])
 names = st.sampled_from([None, "a", 0, ("a", 1)])
 
 
@@ -169,6 +171,11 @@ def test_these_indexes_need_no_pickle(index):
     assert found[0] == index[0]
 
 
+def test_a_multiindex_keeps_the_order_of_its_levels():
+    series = pd.concat({"low": pd.Series([1]), "high": pd.Series([2]), "none": pd.Series([3])})[:2]
+    assert stored(series).index.levels[0].tolist() == ["low", "high"]
+
+
 @many
 @given(dataframes(max_size=3, max_cols=2, excluded_dtypes=[pl.Object]))
 def test_polars_dtypes(frame):
@@ -199,6 +206,7 @@ def test_arrow_s_types(column):
     "coords",
     [
         {"x": pd.date_range("2024-01-01", periods=2, tz="Europe/Berlin")},
+        {"x": pd.date_range("2024-01-01", periods=2, freq="W")},
         {"x": pd.Categorical(["b", "a"], ["z", "b", "a"])},
         {"other": ("x", pd.Categorical(["b", None]))},
         {"x": pd.period_range("2024-01", periods=2, freq="M")},

@@ -273,3 +273,49 @@ def test_ragged_rows_are_stored_as_values_and_offsets(options, tmp_path):
     assert [row.tolist() for row in rows] == TOKENS
     values[0] = 7
     assert rows[0].tolist() == [7]
+
+
+@pytest.mark.parametrize(
+    "step", [lambda x: x[:, ::2] + 1, lambda x: x.repeat(3, 1) + 1, lambda x: x[:, 3:-2:7] + 1]
+)
+def test_an_output_in_proportion_to_its_batch_s_width_holds_padding_too(step):
+    rows = [[1] * length for length in (20, 40, 60, 80, 100, 120)]
+    assert "trim=[]" in str(refusal(map_batches, step, iter_batches(rows, 2, pad=0), pad=0))
+    assert len(map_batches(step, iter_batches(rows, 1, pad=0), pad=0)) == 6
+
+
+def test_an_output_with_widths_of_its_own_needs_no_trim():
+    widths = iter([5, 2, 9])
+    assert map_batches(lambda ids: np.ones((2, next(widths))), padded(), pad=0).shape == (6, 9)
+
+
+def test_a_leaf_without_padding_does_not_excuse_one_with():
+    data = {"ids": [[1], [2, 2], [1], [3, 3, 3]], "other": [[1] * n for n in (2, 2, 3, 3)]}
+    refusal(map_batches, lambda batch: batch["ids"] + 1, iter_batches(data, 2, pad=0), pad=0)
+
+
+@pytest.mark.parametrize("form", [np.array, np.ndarray.tolist])
+def test_rows_that_are_ragged_along_a_later_axis_are_followed_and_trimmed(form):
+    frames = [form(np.ones((7, n), int)) for n in (1, 3, 2, 5)]
+    batches = iter_batches(frames, 2, pad=0, lists="rows")
+    assert "trim=" in str(refusal(map_batches, lambda x: x.sum(1) + 1, batches, pad=0))
+    assert "trim=" in str(refusal(map_batches, lambda x: x.tolist(), batches))
+    found = map_batches(lambda x: x.sum(1), batches, trim=[()])
+    assert [row.tolist() for row in found] == [[7] * n for n in (1, 3, 2, 5)]
+    refusal(map_batches, lambda x: x, batches, trim=[()])
+    for pad in (None, 0):
+        assert len(iter_batches(frames, max_tokens=6, pad=pad, lists="rows")) == 3
+    assert "Transpose" in str(refusal(iter_batches, frames, 2, pad=0, widths=[8], lists="rows"))
+
+
+def test_a_tuple_of_scalars_from_a_filter_must_be_declared():
+    def step(rows):
+        return zipped(row for row in rows if row % 3)
+
+    assert refusal(map_batches, step, range(6), 3, aligned=False, lists={0: "rows"}).path == (1,)
+    found = map_batches(step, range(6), 3, aligned=False, lists="rows")
+    assert found == tuple(map(list, step(range(6))))
+
+
+def test_whole_and_trim_conflict():
+    refusal(map_batches, lambda ids: {"a": ids}, padded(), trim=["a"], whole=["a"])

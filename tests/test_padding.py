@@ -231,3 +231,8 @@ def test_widths_that_cannot_be_kept_are_refused_at_the_call():
     for options in ({"widths": [2]}, *({"widths": w, "pad": 0} for w in ([], [0], [1.5], 2))):
         with pytest.raises((TypeError, ValueError), match="width"):
             iter_batches([[1]], 1, **options)
+
+
+@pytest.mark.parametrize("names", [("decoder_input_ids", "labels"), ("a_input_ids", "a_labels")])
+def test_labels_are_known_beside_their_ids_by_a_prefix(names):
+    assert refusal(cut, ragged(*names), pad=0).path == names[1:]

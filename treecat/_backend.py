@@ -166,6 +166,10 @@ class Backend:
     def decode(self, parts: Any) -> Any:
         raise NotImplementedError
 
+    def identity(self, leaf: Any) -> Any:
+        """The parts by which a job knows its data. Stored jobs need them to stay as they are."""
+        return self.encode(leaf)
+
     def is_restored(self, leaf: Any, decoded: Any) -> bool:
         """Whether `decode` gave the leaf back. If not, it is stored in another way."""
         return type(decoded) is type(leaf) and self.summary(decoded)[:3] == self.summary(leaf)[:3]
@@ -194,16 +198,19 @@ class Backend:
         """For `pad=`: whether a table's column is one of lists. It does not read them."""
         return False
 
-    def stored_lengths(self, leaf: Any) -> dict[Path, RowNumbers] | None:
-        """The lengths of a handle's ragged rows, by their path within it, if it knows them."""
+    def stored_sizes(self, leaf: Any) -> dict[Path, list[RowNumbers]] | None:
+        """Of a handle's lists by their path, each row's size along each axis, if it knows them."""
         return None
 
     def padded(self, batch: Any, options: LeafOptions, least: int) -> Any:
         """For `pad=`: a batch of a leaf that describes the rows at its path, at least so wide."""
         return batch
 
-    def as_array(self, leaf: Any) -> Any:
-        """A table's column as a leaf whose batches are arrays. None if none could hold it."""
+    def as_array(self, leaf: Any, only_plain: bool = False) -> Any:
+        """A table's column as a leaf whose batches are arrays. None if none could hold it.
+
+        `only_plain` leaves out lists of a fixed size, and pandas' nullable dtypes.
+        """
         return None
 
     def labels(self, leaf: Any, axis: Any) -> Any:

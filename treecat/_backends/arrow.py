@@ -185,7 +185,9 @@ class Arrow(Backend):
     def holds_lists(self, leaf: Any) -> bool:
         return is_ragged(leaf.type)
 
-    def as_array(self, leaf: Any) -> Any:
+    def as_array(self, leaf: Any, only_plain: bool = False) -> Any:
+        if only_plain and not is_number(leaf.type):
+            return None
         if not is_dense(leaf) or (found := unnested(leaf)) is None:
             return None
         values, levels = found

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from .._backend import RowNumbers
+from .._lengths import are_equal, axis_sizes
 from .arrow_types import LIST_TYPES, RAGGED_TYPES, is_number
 
 
@@ -41,10 +42,21 @@ def _as_lists(column: Any) -> Any:
     return pa.chunked_array([chunk.storage for chunk in getattr(column, "chunks", [column])], dtype)
 
 
-def list_lengths(column: Any) -> RowNumbers:
+def _list_lengths(column: Any) -> RowNumbers:
     import pyarrow.compute as pc  # slow to import
 
     return np.asarray(pc.list_value_length(_as_lists(column)).fill_null(0)).astype(np.int64)
+
+
+def list_sizes(column: Any) -> list[RowNumbers]:
+    """Each row's size along each axis, up to the first that is ragged. It reads no number."""
+    import pyarrow.compute as pc
+
+    values, levels = _as_lists(column), [_list_lengths(column)]
+    while are_equal(levels[-1]) and type(values.type.value_type) in LIST_TYPES:
+        values = pc.list_flatten(values)
+        levels.append(_list_lengths(values))
+    return axis_sizes(levels)
 
 
 def unnested(column: Any) -> tuple[Any, list[RowNumbers]] | None:
@@ -53,7 +65,7 @@ def unnested(column: Any) -> tuple[Any, list[RowNumbers]] | None:
 
     values, levels = _as_lists(column), []
     while type(values.type) in LIST_TYPES and not values.null_count:
-        levels.append(list_lengths(values))
+        levels.append(_list_lengths(values))
         values = pc.list_flatten(values)
     if values.null_count:
         return None

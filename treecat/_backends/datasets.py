@@ -200,17 +200,17 @@ class Datasets(Backend):
         is_column = len(view.keys) == 1 and view.format["type"] != "custom"
         return is_column and arrow_lists.is_ragged(view.table[view.keys[0]].type)
 
-    def stored_lengths(self, leaf: Any) -> dict[Path, RowNumbers] | None:
+    def stored_sizes(self, leaf: Any) -> dict[Path, list[RowNumbers]] | None:
         view = _view(leaf)
         if view.format["type"] == "custom" or len(view.keys) > 1:
             return None
         return {
-            () if view.keys else (name,): view.of_own_rows(arrow_lists.list_lengths(column))
+            () if view.keys else (name,): [*map(view.of_own_rows, arrow_lists.list_sizes(column))]
             for name, column in zip(view.table.column_names, view.table.columns)
             if arrow_lists.is_ragged(column.type)
         }
 
-    def as_array(self, leaf: Any) -> Any:
+    def as_array(self, leaf: Any, only_plain: bool = False) -> Any:
         view = _view(leaf)
         if len(view.keys) != 1 or view.format["type"] not in (None, *_ARRAY_FORMATS):
             return None

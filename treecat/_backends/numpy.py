@@ -161,6 +161,10 @@ class NumPy(ArrayBackend):
         dtype = np.dtypes.StringDType(**parts["text"]) if "text" in parts else parts["dtype"]
         return values.astype(dtype, copy=False)
 
+    def identity(self, leaf: Any) -> Any:
+        parts = self.encode(leaf)
+        return parts if parts is NotImplemented else {k: parts[k] for k in parts if k != "text"}
+
     def is_restored(self, leaf: Any, decoded: Any) -> bool:
         is_hard = [getattr(each, "hardmask", False) for each in (leaf, decoded)]
         return super().is_restored(leaf, decoded) and is_hard[0] == is_hard[1]

@@ -225,6 +225,9 @@ class Pandas(Backend):
     def decode(self, parts: Any) -> Any:
         return pandas_files.decode(parts)
 
+    def identity(self, leaf: Any) -> Any:
+        return pandas_files.values_of(leaf)
+
     def is_restored(self, leaf: Any, decoded: Any) -> bool:
         return pandas_files.is_same(leaf, decoded)
 
@@ -256,13 +259,15 @@ class Pandas(Backend):
             return False
         return bool(pd.api.types.is_list_like(leaf.iloc[leaf.notna().argmax()]))
 
-    def as_array(self, leaf: Any) -> Any:
+    def as_array(self, leaf: Any, only_plain: bool = False) -> Any:
+        is_nullable = not isinstance(leaf.dtype, np.dtype)
+        if only_plain and is_nullable:
+            return None
         if is_arrow(leaf.dtype):
             return backend_named("pyarrow").as_array(to_arrow(leaf))
         dtype = getattr(leaf.dtype, "numpy_dtype", leaf.dtype)
         if not isinstance(dtype, np.dtype) or dtype not in NUMPY_DTYPES.values():
             return None
-        is_nullable = not isinstance(leaf.dtype, np.dtype)
         return None if is_nullable and pd.isna(leaf).any() else leaf.to_numpy(dtype)
 
     def columns(self, leaf: Any) -> dict[Hashable, Any] | None:

@@ -161,8 +161,8 @@ class Polars(Backend):
     def holds_lists(self, leaf: Any) -> bool:
         return isinstance(leaf.dtype, pl.List)
 
-    def as_array(self, leaf: Any) -> Any:
-        is_dense = is_numeric(_name(_innermost(leaf.dtype, (pl.Array,))))
+    def as_array(self, leaf: Any, only_plain: bool = False) -> Any:
+        is_dense = is_numeric(_name(_innermost(leaf.dtype, () if only_plain else (pl.Array,))))
         if not is_dense or (found := _unnested(leaf)) is None:
             return None
         return found[0].reshape(len(leaf), *getattr(leaf.dtype, "shape", ()))

@@ -89,24 +89,30 @@ class TensorDict(Backend):
         return leaf.to(device)
 
     def encode(self, leaf: Any) -> Any:
+        parts = self.identity(leaf)
+        if parts is NotImplemented:
+            return parts
+        return parts | {"names": list(leaf.names), "has_device": leaf.device is not None}
+
+    def identity(self, leaf: Any) -> Any:
         if type(leaf) is not tensordict.TensorDict:
             return NotImplemented
         entries = dict(leaf.items())
         others = {key: value for key, value in entries.items() if tensordict.is_non_tensor(value)}
         entries |= {key: value.tolist() for key, value in others.items()}
-        parts = {"entries": entries, "lists": list(others), "batch_size": tuple(leaf.batch_size)}
-        return parts | {"names": list(leaf.names)} if any(leaf.names) else parts
+        return {"entries": entries, "lists": list(others), "batch_size": tuple(leaf.batch_size)}
 
     def decode(self, parts: Any) -> Any:
-        leaf = tensordict.TensorDict({}, parts["batch_size"], names=parts.get("names"))
+        device = "cpu" if parts.get("has_device") else None
+        leaf = tensordict.TensorDict({}, parts["batch_size"], device, parts.get("names"))
         for key, value in parts["entries"].items():
             is_list = key in parts["lists"]
             leaf.set(key, _non_tensors(value, leaf.ndim) if is_list else value)
         return leaf
 
     def is_restored(self, leaf: Any, decoded: Any) -> bool:
-        traits = [self.traits(each, LeafOptions(stack=True)) for each in (leaf, decoded)]
-        return traits[0] == traits[1] and leaf.names == decoded.names
+        keys = [set(each.keys(include_nested=True)) for each in (leaf, decoded)]
+        return keys[0] == keys[1] and (leaf.shape, leaf.names) == (decoded.shape, decoded.names)
 
     def reader(self, leaf: Any, axis: int, request: ReadRequest) -> Reader:
         reader = Reader(self, leaf, axis, request)

@@ -1,6 +1,6 @@
 """xarray's DataArrays and Datasets. `dim` counts their dimensions, which xarray matches by name."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ def _row_dimension(leaf: Any, axis: int | str) -> Hashable | None:
     """A Dataset has no order of dimensions, so its variables with the most of them decide."""
     arrays = list(leaf.data_vars.values()) if isinstance(leaf, xr.Dataset) else [leaf]
     ndim = max((array.ndim for array in arrays), default=0)
-    if not ndim:
+    if not (leaf.dims if isinstance(axis, str) else ndim):
         return None
     if isinstance(axis, str):
         if axis not in leaf.dims:
@@ -51,10 +51,25 @@ def _new_dimension(leaf: Any) -> str:
     return name
 
 
+def _values(variable: Any) -> Any:
+    return variable.dims, variable.values, dict(variable.attrs)
+
+
 def _stored(variable: Any) -> Any:
-    is_numpy = isinstance(variable.dtype, np.dtype)  # and not pandas', as with a time zone
-    values = variable.values if is_numpy else variable.to_index()
-    return variable.dims, values, dict(variable.attrs)
+    """What is pandas' own stays so, such as a time zone or an index's frequency."""
+    is_index = isinstance(variable, xr.IndexVariable)
+    has_frequency = is_index and getattr(variable.to_index(), "freq", None) is not None
+    if isinstance(variable.dtype, np.dtype) and not has_frequency:
+        return _values(variable)
+    return variable.dims, variable.to_index(), dict(variable.attrs)
+
+
+def _parts(leaf: Any, stored: Callable[[Any], Any], skipped: Collection[Hashable] = ()) -> Any:
+    coords = {k: stored(v) for k, v in leaf.coords.variables.items() if k not in skipped}
+    if isinstance(leaf, xr.DataArray):
+        return {"array": stored(leaf.variable), "coords": coords, "name": leaf.name}
+    variables = {key: stored(array.variable) for key, array in leaf.data_vars.items()}
+    return {"variables": variables, "coords": coords, "attrs": dict(leaf.attrs)}
 
 
 def _index_types(leaf: Any) -> dict[Hashable, type]:
@@ -132,13 +147,10 @@ class Xarray(Backend):
             if name in leaf.dims and isinstance(index, pd.MultiIndex)
         }
         levels = {*stacked, *(name for index in stacked.values() for name in index.names)}
-        coords = {k: _stored(v) for k, v in leaf.coords.variables.items() if k not in levels}
-        if isinstance(leaf, xr.DataArray):
-            parts = {"array": _stored(leaf.variable), "coords": coords, "name": leaf.name}
-        else:
-            variables = {key: _stored(array.variable) for key, array in leaf.data_vars.items()}
-            parts = {"variables": variables, "coords": coords, "attrs": dict(leaf.attrs)}
-        return parts | {"stacked": stacked} if stacked else parts
+        return _parts(leaf, _stored, levels) | {"stacked": stacked}
+
+    def identity(self, leaf: Any) -> Any:
+        return _parts(leaf, _values)
 
     def decode(self, parts: Any) -> Any:
         leaf: Any

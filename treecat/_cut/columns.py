@@ -24,7 +24,7 @@ def with_columns_apart(
             return columns if is_padded else None
         if not (is_padded or converts):
             return None
-        arrays = {name: backend.as_array(column) for name, column in columns.items()}
+        arrays = {name: backend.as_array(column, not converts) for name, column in columns.items()}
         arrays = {name: array for name, array in arrays.items() if array is not None}
         return columns | arrays if is_padded or arrays else None
 

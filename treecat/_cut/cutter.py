@@ -9,13 +9,17 @@ from .._backend import Backend, LeafOptions
 from .._backends.python import ROWS, WHOLE
 from .._backends.registry import backend_named, holds_tensors, resolve_device, uploader
 from .._errors import Fault, TreeError
+from .._join.user_rows import refuse_ragged
 from .._tree.leaves import leaves_in
-from .._tree.options import Options
+from .._tree.options import DEFAULTS, Options
+from .._tree.schema import flatten
 from .columns import with_columns_apart
 from .epoch import Epoch
 from .loop import Delivery, Loop
 from .measure import Data, measure
-from .pad import ExtentLog, Shaping, Widths, padding_for, refuse_ragged
+from .pad import ExtentLog, Padding, Shaping, Widths, padding_for
+
+_SAMPLED_ROWS = 64
 
 
 class Cutter:
@@ -101,19 +105,40 @@ class Cutter:
             raise explain(fault) from None
 
 
+def _may_pad(backend: Backend, leaf: Any) -> bool:
+    if not backend.is_handle:
+        return isinstance(backend, Padding)
+    return backend.holds_lists(leaf) or backend.stored_sizes(leaf) != {}
+
+
+def _require_not_ragged(backend: Backend, leaf: Any) -> None:
+    """Of a table or a data set, it looks at the first rows."""
+    if _may_pad(backend, leaf) or (backend.stacks and backend.ragged(leaf) is None):
+        return
+    if backend.gives_trees:
+        schema, parts = flatten(backend.take(leaf, slice(0, _SAMPLED_ROWS), 0), DEFAULTS, "cut")
+        schema.map(_require_not_ragged, schema.backends, parts)
+    elif (columns := backend.columns(leaf)) is not None:
+        for column in columns.values():
+            _require_not_ragged(backend, column)
+    elif length := backend.length(leaf, 0):
+        count = length if backend is ROWS or backend.stacks else min(length, _SAMPLED_ROWS)
+        refuse_ragged(backend.take(leaf, row, 0) for row in range(count))
+
+
 def _packed(data: Data) -> Data:
     def pack(backend: Backend, leaf: Any, options: LeafOptions, length: int | None) -> Backend:
         is_at_hand = length is not None and not backend.is_handle
         return (padding_for(backend, leaf, options) if is_at_hand else None) or backend
 
-    def refuse(backend: Backend, leaf: Any, options: LeafOptions) -> None:
-        if options.fill is not None and isinstance(rows := backend.ragged(leaf), list):
-            refuse_ragged(rows)
+    def refuse(backend: Backend, leaf: Any, options: LeafOptions, length: int | None) -> None:
+        if options.fill is not None and length and (is_in_vain or options.is_fill_its_own):
+            _require_not_ragged(backend, leaf)
 
     schema, before = copy.copy(data.schema), data.schema.backends
     schema.backends = schema.map(pack, before, data.leaves, schema.options, data.lengths)
-    if schema.backends == before and not any(backend.is_handle for backend in before):
-        schema.map(refuse, before, data.leaves, schema.options)  # pad= was meant for something
+    is_in_vain = not any(map(_may_pad, schema.backends, data.leaves))  # it was meant for something
+    schema.map(refuse, schema.backends, data.leaves, schema.options, data.lengths)
     leaves = [x if a is b else None for x, a, b in zip(data.leaves, schema.backends, before)]
     return data._replace(schema=schema, leaves=leaves)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backend import RowNumbers
-from .._join.ragged import stretches
+from .._lengths import stretches
 
 
 class Epoch(NamedTuple):

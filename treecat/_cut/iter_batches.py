@@ -7,14 +7,15 @@ from typing import Any, Literal
 import numpy as np
 
 from .._array import ArrayBackend
-from .._backend import RowNumbers
+from .._backend import Backend, RowNumbers
 from .._backends.registry import backend_named, conversion_target, shuffling_library
 from .._errors import Fault, integer
+from .._tree.leaves import leaves_in
 from .._tree.options import Dim, Lists, Paths, Sides, options_for
 from .batches import Batches
 from .cutter import Cutter, explain
 from .epoch import fixed
-from .labels import require_positions
+from .labels import labels_of
 from .lengths import checked_budget, checked_lengths, longest_entries, measured_widths
 from .measure import Data
 from .pad import Padding, Widths
@@ -98,7 +99,7 @@ def iter_batches[T](
     cutter = Cutter(tree, options, copy, to, device, integer("prefetch", prefetch, 0))
     data = cutter.measure()
     try:
-        require_positions(data, sampler, batch_sampler)
+        labels = {} if sampler is batch_sampler is None else labels_of(data)
         data = cutter.shape(data) if options.pad.is_given or to is not None else data
         _require_paths_used(cutter, data)
         _require_something_to_convert(cutter, data)
@@ -114,8 +115,8 @@ def iter_batches[T](
         cutter.require_local(data)
     is_global = shuffle and seed is None and generator is None
     library = shuffling_library(cutter.backends_of(data) if is_global else ())
-    schedule.set_order(shuffle, seed, generator, sampler, batch_sampler, library)
     try:
+        schedule.set_order(shuffle, seed, generator, sampler, batch_sampler, library, labels)
         schedule.require_fresh_order()
     except Fault as fault:
         raise explain(fault) from None
@@ -149,15 +150,18 @@ def _require_paths_used(cutter: Cutter, data: Data) -> None:
 
 
 def _require_something_to_convert(cutter: Cutter, data: Data) -> None:
-    if cutter.to is not None and data.rows:
-        if not any(
-            isinstance(backend, (ArrayBackend, Padding)) or backend.is_handle or backend.has_devices
-            for backend in cutter.backends_of(data)
-        ):
-            raise Fault(
-                f"has nothing that to={cutter.to!r} could convert",
-                "Keep numbers in arrays or tables, pass pad= for ragged ones, or leave out to=.",
-            )
+    def holds_arrays(backends: Iterable[Backend]) -> bool:
+        return any(isinstance(x, (ArrayBackend, Padding)) or x.has_devices for x in backends)
+
+    if cutter.to is None or not data.rows or holds_arrays(cutter.backends_of(data)):
+        return
+    with ExitStack() as threads:  # a data set's arrays may come from padding or converting
+        batch = list(cutter.batches(data, fixed(None, 0, 1, 1), threads))
+    if not holds_arrays(backend for backend, _ in leaves_in(batch)):
+        raise Fault(
+            f"has nothing that to={cutter.to!r} could convert",
+            "Keep numbers in arrays or tables, pass pad= for ragged ones, or leave out to=.",
+        )
 
 
 def _require_something_to_move(cutter: Cutter, data: Data) -> None:

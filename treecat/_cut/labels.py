@@ -1,14 +1,15 @@
 """pandas goes by labels, and treecat by position. Where the two would differ, it is an error."""
 
-from collections.abc import Iterator, ValuesView
 from typing import Any
 
 import numpy as np
 
 from .._backend import Backend, LeafOptions
 from .._backends.registry import backend_for
-from .._errors import Fault
+from .._errors import Fault, Path
 from .measure import Data
+
+Labels = dict[Path, Any]  # a pandas Index for each leaf that has one
 
 
 def require_same_labels(mask: Any, data: Data) -> None:
@@ -27,29 +28,27 @@ def require_same_labels(mask: Any, data: Data) -> None:
         data.schema.map(check, data.schema.backends, data.leaves, data.schema.options)
 
 
-def require_positions(data: Data, index: Any, indexes: Any = None) -> None:
+def labels_of(data: Data) -> Labels:
+    schema = data.schema
+    by_leaf = zip(schema.paths(), schema.backends, data.leaves, schema.options)
+    found = {path: backend.labels(leaf, own.axis) for path, backend, leaf, own in by_leaf}
+    return {path: labels for path, labels in found.items() if labels is not None}
+
+
+def are_labels(index: Any) -> bool:
+    backend = backend_for(type(index))
+    return backend is not None and backend.are_labels(index)
+
+
+def require_positions(index: Any, labels: Labels) -> None:
     """Refuses an index of labels, as in `df[mask].index`, unless they are positions too."""
-    for each in _of_labels(index, indexes):
-        rows = np.asarray(each)
-
-        def check(backend: Backend, leaf: Any, options: LeafOptions, rows: Any = rows) -> None:
-            own = backend.labels(leaf, options.axis)
-            if own is None or rows.dtype.kind == "b" or not len(rows):
-                return
-            are_in_range = rows.dtype.kind in "iu" and 0 <= rows.min() <= rows.max() < len(own)
-            if not (are_in_range and own.is_unique and np.array_equal(own[rows], rows)):
-                raise Fault(
-                    "has labels that are not its positions, and the rows are given as labels",
-                    "Pass a mask, or the positions from index.get_indexer(labels).",
-                )
-
-        data.schema.map(check, data.schema.backends, data.leaves, data.schema.options)
-
-
-def _of_labels(index: Any, indexes: Any) -> Iterator[Any]:
-    """Only a collection of indexes is looked into, as an iterator would be used up."""
-    is_collection = isinstance(indexes, (list, tuple, ValuesView))
-    for each in (index, *(indexes if is_collection else ())):
-        backend = backend_for(type(each))
-        if backend is not None and backend.are_labels(each):
-            yield each
+    if not (labels and are_labels(index) and len(index)) or index.dtype.kind == "b":
+        return
+    rows = np.asarray(index)
+    for path, own in labels.items():
+        are_in_range = rows.dtype.kind in "iu" and 0 <= rows.min() <= rows.max() < len(own)
+        if not (are_in_range and own.is_unique and np.array_equal(own[rows], rows)):
+            raise Fault(
+                "has labels that are not its positions, and the rows are given as labels",
+                "Pass a mask, or the positions from index.get_indexer(labels).",
+            ).under(path)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -10,7 +10,9 @@ import numpy as np
 
 from .._backend import Backend, RowNumbers
 from .._errors import Fault, Path, integer
+from .._join.padded_rows import row_sizes
 from .._join.user_rows import can_be_padded, is_row_of_entries
+from .._lengths import are_equal, axis_sizes
 from .._tree.options import DEFAULTS, Options
 from .._tree.schema import flatten
 from .index import as_array
@@ -21,6 +23,7 @@ from .windows import slabs
 _TRANSFORMED_ROWS = 256  # that are read at once, from a handle that shows its rows only so
 
 Lengths = dict[Path, RowNumbers]
+Sizes = list[RowNumbers]  # of each row, along each of its axes
 
 
 def checked_lengths(lengths: Any, rows: int) -> RowNumbers:
@@ -81,7 +84,7 @@ def measured_widths(widths: Any, data: Data, options: Options) -> Widths:
 
 def _ragged(found: Lengths) -> Lengths:
     """A column whose rows have one length holds features, unless there is no other."""
-    return {path: each for path, each in found.items() if (each != each[:1]).any()} or found
+    return {path: each for path, each in found.items() if not are_equal(each)} or found
 
 
 def _longest(found: Lengths) -> RowNumbers:
@@ -89,57 +92,72 @@ def _longest(found: Lengths) -> RowNumbers:
 
 
 def _measured(data: Data, padding: Options | None) -> Lengths:
-    """With `padding`, of just the leaves that it pads. A transform is then run to see them."""
-    schema = data.schema
+    """Along each leaf's first ragged axis. With `padding`, of just the leaves that it pads."""
 
-    def measure(backend: Backend, leaf: Any, path: Path) -> Lengths:
-        return dict(_lengths_in(backend, leaf, path, padding is not None))
+    def measure(backend: Backend, leaf: Any, path: Path) -> dict[Path, Sizes]:
+        return dict(_sizes_in(backend, leaf, path, padding is not None))
 
-    return {
-        path: lengths
-        for found in schema.map(measure, schema.backends, data.leaves, schema.paths())
-        for path, lengths in found.items()
-        if len(lengths) == data.rows and (padding is None or padding.pad.at(path) is not None)
-    }
+    schema, lengths = data.schema, {}
+    for found in schema.map(measure, schema.backends, data.leaves, schema.paths()):
+        for path, sizes in found.items():
+            if len(sizes[0]) != data.rows or (padding and padding.pad.at(path) is None):
+                continue
+            axis = next((axis for axis, each in enumerate(sizes) if not are_equal(each)), 0)
+            if axis and padding:
+                problem = (
+                    f"has rows that are ragged along axis {axis}, and widths= pads their first"
+                )
+                raise Fault(problem, "Transpose them.").under(path)
+            lengths[path] = sizes[axis]
+    return lengths
 
 
-def _lengths_in(
+def _sizes_in(
     backend: Backend, leaf: Any, path: Path, is_for_padding: bool
-) -> Iterator[tuple[Path, RowNumbers]]:
+) -> Iterator[tuple[Path, Sizes]]:
+    """Only `is_for_padding` runs a transform to see them."""
     if isinstance(backend, Padding):
-        yield path, backend.rows.lengths
-    elif (stored := backend.stored_lengths(leaf)) is not None:
-        yield from ((path + inner, lengths) for inner, lengths in stored.items())
+        yield path, backend.rows.sizes()
+    elif (stored := backend.stored_sizes(leaf)) is not None:
+        yield from ((path + inner, sizes) for inner, sizes in stored.items())
     elif (columns := backend.columns(leaf)) is not None:
         for name, column in columns.items():
-            yield from _lengths_in(backend, column, (*path, name), is_for_padding)
+            yield from _sizes_in(backend, column, (*path, name), is_for_padding)
     elif backend.is_handle and not backend.stacks:
         if is_for_padding:
-            yield from _transformed_lengths(backend, leaf, path).items()
+            yield from _transformed_sizes(backend, leaf, path).items()
     elif backend.has_rows and getattr(leaf, "ndim", 1) == 1:
         parts = []
         for part in slabs(backend, leaf, 0):
-            if (lengths := _own_lengths(*part, is_for_padding)) is None:
+            if not (sizes := _own_sizes(*part, is_for_padding)):
                 return
-            parts.append(lengths)
-        yield path, np.concatenate(parts)
+            parts.append(sizes)
+        yield path, _joined(parts)
 
 
-def _own_lengths(backend: Backend, leaf: Any, is_for_padding: bool) -> RowNumbers | None:
+def _own_sizes(backend: Backend, leaf: Any, is_for_padding: bool) -> Sizes:
     rows = backend.ragged(leaf)
     if not isinstance(rows, list):
-        return None if rows is None else rows.lengths
+        return [] if rows is None else axis_sizes([rows.lengths, *rows.inner])
     if not all(map(is_row_of_entries, rows)) or (is_for_padding and not can_be_padded(rows, 0)):
-        return None
-    return np.array([row.shape[0] if hasattr(row, "shape") else len(row) for row in rows], np.int64)
+        return []
+    return row_sizes(rows)
 
 
-def _transformed_lengths(backend: Backend, leaf: Any, path: Path) -> Lengths:
+def _joined(parts: Sequence[Sizes]) -> Sizes:
+    """A part with only empty rows has fewer axes."""
+    return [
+        np.concatenate([part[axis] if axis < len(part) else 0 * part[0] for part in parts])
+        for axis in range(max(map(len, parts)))
+    ]
+
+
+def _transformed_sizes(backend: Backend, leaf: Any, path: Path) -> dict[Path, Sizes]:
     parts, rows = defaultdict(list), backend.length(leaf, 0) or 0
     for start in range(0, rows, _TRANSFORMED_ROWS):
         batch = backend.take(leaf, slice(start, min(start + _TRANSFORMED_ROWS, rows)), 0)
         schema, leaves = flatten(batch, DEFAULTS, "cut")
         for inner, own, value in zip(schema.paths(), schema.backends, leaves):
-            for at, lengths in () if own.is_handle else _lengths_in(own, value, path + inner, True):
-                parts[at].append(lengths)
-    return {at: np.concatenate(each) for at, each in parts.items()}
+            for at, sizes in () if own.is_handle else _sizes_in(own, value, path + inner, True):
+                parts[at].append(sizes)
+    return {at: _joined(each) for at, each in parts.items()}

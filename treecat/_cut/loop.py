@@ -16,7 +16,7 @@ from .._errors import Fault, Path, as_typed
 from .._tree.leaves import convert_tree, copy_leaf, copy_values, move_tree
 from .epoch import Epoch
 from .measure import Data
-from .pad import Extent, ExtentLog, Extents, Padding, Shaping, padding_for
+from .pad import ExtentLog, Extents, Padding, Shaping, padding_for
 from .prefetch import prefetched
 from .windows import windows
 
@@ -153,12 +153,11 @@ class Loop:
         path, own = self._paths[position], self._schema.options[position]
         least = shaping.least_widths(in_data)
         if isinstance(backend, Padding):
-            lengths = backend.rows.lengths
-            widths = guard(shaping.widths_at)(path, epoch.largest(lengths), least)
+            widths = guard(shaping.widths_at)(path, epoch.largest(backend.rows.lengths), least)
             padded = map(guard(next), repeat(backend.batches(epoch, widths), epoch.batch_count))
             spans = pairwise(epoch.edge_array().tolist())
             extents = (
-                {path: Extent(lengths[epoch.rows(*span)], width, own.side)}
+                backend.extents(path, epoch.rows(*span), width)
                 for span, width in zip(spans, widths.tolist())
             )
             return self._logged(position, padded, extents)

@@ -1,7 +1,8 @@
 """`pad=` and `widths=` when cutting: ragged rows become one array for each batch."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -11,8 +12,9 @@ from .._backend import Backend, LeafOptions, RowNumbers
 from .._backends.registry import backend_named
 from .._errors import Fault, Path
 from .._join.padded_rows import PaddedRows
-from .._join.ragged import KEEP_LISTS, parts_within
-from .._join.user_rows import can_be_padded, is_row_of_entries, padded_rows
+from .._join.ragged import KEEP_LISTS
+from .._join.user_rows import LEAVE_IT, can_be_padded, padded_rows, refuse_ragged
+from .._lengths import are_equal, parts_within
 from .._tree.options import DEFAULTS, Options
 from .._tree.schema import flatten
 from .columns import with_columns_apart
@@ -20,18 +22,17 @@ from .epoch import Epoch
 
 BLOCK_ENTRIES = 2**20  # of the padded batches whose index is made at once
 _ROW_ENTRIES = 64  # a row's own part of that index is as large as that of so many entries
-_LEAVE_IT = "To leave it as it is, give this path None in pad=, as in pad={(): 0, <path>: None}."
 
 
 class Extent(NamedTuple):
-    """How one leaf of one batch was padded."""
+    """How one leaf of one batch was padded, along one axis."""
 
     lengths: RowNumbers
     width: int
     side: str
 
 
-Extents = dict[Path, Extent]
+Extents = dict[tuple[Path, int], Extent]  # by the leaf's path, and the axis of its rows
 ExtentLog = dict[int, deque[Extents]]  # for each leaf of the data, an entry for each batch
 
 
@@ -58,6 +59,20 @@ class Padding(Backend):
         self.has_devices = backend_named(rows.library).has_devices
         self.is_thread_safe = rows.is_thread_safe
 
+    @cached_property
+    def _ragged_sizes(self) -> dict[int, RowNumbers]:
+        """An axis of one size holds features, unless there is no other."""
+        sizes = dict(enumerate(self.rows.sizes()))
+        return {axis: each for axis, each in sizes.items() if not are_equal(each)} or sizes
+
+    def extents(self, path: Path, rows: RowNumbers | slice, width: int) -> Extents:
+        found = {}
+        for axis, sizes in self._ragged_sizes.items():
+            lengths = sizes[rows]
+            size = int(lengths.max(initial=0)) if axis else width
+            found[path, axis] = Extent(lengths, size, self.rows.options.side)
+        return found
+
     def batches(self, epoch: Epoch, widths: RowNumbers) -> Iterator[Any]:
         rows, edges = epoch.rows(epoch.edges[0], epoch.stop), epoch.edge_array() - epoch.edges[0]
         self.rows, sizes = self.rows.for_epochs(), np.diff(edges)
@@ -81,23 +96,9 @@ def padding_for(backend: Backend, leaf: Any, options: LeafOptions) -> Padding | 
     except Fault as fault:
         if fault.index is not None:
             fault.problem, fault.index = f"{fault.problem} in row {fault.index}", None
-            fault.remedy = f"{fault.remedy.replace(KEEP_LISTS, '')} {_LEAVE_IT}".lstrip()
+            fault.remedy = f"{fault.remedy.replace(KEEP_LISTS, '')} {LEAVE_IT}".lstrip()
         fault.unlike = ""
         raise
-
-
-def refuse_ragged(rows: Sequence[Any]) -> None:
-    """For rows that `pad` is meant for and cannot pad: text, or records."""
-    first = None
-    for row in rows:
-        parts = [row] if is_row_of_entries(row) else flatten(row, DEFAULTS, "cut")[1]
-        lengths = [len(part) for part in parts if is_row_of_entries(part)]
-        first = first or lengths
-        if lengths and lengths != first:
-            raise Fault(
-                "has ragged rows of text or of records, and pad= pads only numbers",
-                f'Make records a tree of columns with stack(rows, lists="rows"). {_LEAVE_IT}',
-            )
 
 
 class Shaping(NamedTuple):
@@ -125,15 +126,15 @@ class Shaping(NamedTuple):
         apart = with_columns_apart(schema, leaves, self.options, self.converts, path)
         if apart is not None:
             schema, leaves = flatten(apart, DEFAULTS, "cut")
-        paths, extents = [path + inner for inner in schema.paths()], {}
+        paths = [path + inner for inner in schema.paths()]
+        extents: Extents = {}
 
         def padded(backend: Backend, leaf: Any, at: Path, options: LeafOptions) -> Any:
             padding = padding_for(backend, leaf, own if at == path else options)
             if padding is None:
                 return leaf
-            lengths = padding.rows.lengths
-            width = int(self.widths_at(at, lengths.max(initial=0), least))
-            extents[at] = Extent(lengths, width, options.side)
+            width = int(self.widths_at(at, padding.rows.lengths.max(initial=0), least))
+            extents.update(padding.extents(at, slice(None), width))
             return padding.rows.all(width)
 
         by_leaf = schema.backends, leaves, paths, self.options.of_leaves(paths)

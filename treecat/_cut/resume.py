@@ -84,6 +84,7 @@ class ResumeState:
         self._is_new = True
         # The last pass whose start in the generator is known, and its state there.
         self._known: tuple[int, Any] | None = None if schedule.seed is None else self._first_pass()
+        self._asked: tuple[int, Any] | None = None  # the same for the last that was asked for
 
     def _first_pass(self) -> tuple[int, Any]:
         return 0, np.random.default_rng(self.schedule.seed).bit_generator.state
@@ -142,12 +143,13 @@ class ResumeState:
     def _start_of(self, number: int, rows: int) -> Any:
         """The state of the seed's generator as that pass begins."""
         assert self._known is not None
-        known, state = self._known if self._known[0] <= number else self._first_pass()
+        earlier = (start for start in (self._known, self._asked) if start and start[0] <= number)
+        known, state = next(earlier, self._first_pass())
         sources = self.schedule.sources()
         with _set_for_now(sources, {"generator": state}):
             for _ in range(known, number):
                 self.schedule.draw(rows)
-            self._known = number, sources["generator"].get_state()
+            self._known = self._asked = number, sources["generator"].get_state()
         return self._known[1]
 
     def begin_trainer_epoch(self, number: int, rows: int) -> None:

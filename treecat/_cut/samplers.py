@@ -10,6 +10,7 @@ import numpy as np
 from .._backend import RandomSource, RowNumbers
 from .._backends.registry import backend_for, global_sources, random_source
 from .index import as_array, row_numbers
+from .labels import Labels, require_positions
 
 # A sampler without a length may never end. It is refused past the larger of these.
 _MOST_UNSIZED_ROWS = 10_000_000
@@ -20,11 +21,12 @@ _DEEPEST_WRAPPING = 4
 class Sampler:
     """`name` is the argument's: "sampler" or "batch_sampler"."""
 
-    def __init__(self, name: str, given: Any, rows: int) -> None:
+    def __init__(self, name: str, given: Any, rows: int, labels: Labels) -> None:
         if not isinstance(given, Iterable) and not hasattr(given, "__getitem__"):
             what = "row numbers" if name == "sampler" else "lists of row numbers"
             raise TypeError(f"{name} must be an iterable of {what}.")
-        self.name, self.given = name, given
+        self.name, self.given, self._labels = name, given, labels
+        require_positions(given, labels)
         self.is_fixed = backend_for(type(given)) is not None or type(given) in (list, range)
         self._is_used_up = False
         if self.is_fixed:
@@ -47,7 +49,8 @@ class Sampler:
         self._is_used_up = isinstance(self.given, Iterator) and not hasattr(self.given, "__len__")
         sizes: list[int] = []
         if self.name == "batch_sampler":
-            listed = self._listed(chain.from_iterable(_batches(self.given, sizes)), rows)
+            batches = _batches(self.given, sizes, self._labels)
+            listed = self._listed(chain.from_iterable(batches), rows)
         else:
             listed = self.given if self.is_fixed else self._listed(self.given, rows)
         array = as_array(listed, self.name)
@@ -69,9 +72,10 @@ class Sampler:
         return listed
 
 
-def _batches(batch_sampler: Any, sizes: list[int]) -> Iterator[list[Any]]:
+def _batches(batch_sampler: Any, sizes: list[int], labels: Labels) -> Iterator[list[Any]]:
     declared = operator.length_hint(batch_sampler)
     for batch in batch_sampler:
+        require_positions(batch, labels)
         rows = batch.tolist() if hasattr(batch, "tolist") else batch
         if not isinstance(rows, Iterable):
             raise TypeError("The batch_sampler must give lists. For single rows, pass sampler=.")

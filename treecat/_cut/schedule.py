@@ -10,6 +10,7 @@ from .._backends.registry import global_sources, is_jax_compiling, process_group
 from .._errors import Fault, integer
 from . import epoch as epochs
 from .epoch import Epoch
+from .labels import Labels
 from .samplers import Sampler
 
 
@@ -60,6 +61,7 @@ class Schedule:
         sampler: Any,
         batch_sampler: Any,
         library: str,
+        labels: Labels,
     ) -> None:
         """`library` is the one whose global generator shuffles, if no other is given."""
         _require_one_of(
@@ -77,7 +79,7 @@ class Schedule:
                     "drop_last= has no effect with batch_sampler=, unless with shard=."
                 )
             ((self.order_name, value),) = given.items()
-            self.sampler = Sampler(self.order_name, value, self._rows)
+            self.sampler = Sampler(self.order_name, value, self._rows, labels)
         elif not shuffle:
             if seed is not None or generator is not None:
                 name = "generator" if seed is None else "seed"

@@ -13,7 +13,7 @@ from .._errors import Fault
 from .._tree.leaves import copy_leaf, copy_values
 from .._tree.options import Dim, Lists, Paths, options_for
 from .index import as_array, require_in_range, row_numbers
-from .labels import require_positions, require_same_labels
+from .labels import are_labels, labels_of, require_positions, require_same_labels
 from .measure import Data, measure
 
 _ALL = slice(None)
@@ -107,7 +107,8 @@ def _checked(index: Any, data: Data) -> Any:
         start, stop, step = index.indices(rows)
         is_empty = stop <= start if step > 0 else stop >= start
         return slice(0, 0) if is_empty else slice(start, None if stop < 0 else stop, step)
-    require_positions(data, index)
+    if are_labels(index):
+        require_positions(index, labels_of(data))
     array = as_array(index, "index")
     if array.ndim == 0:
         if array.dtype.kind == "b":

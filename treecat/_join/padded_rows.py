@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,11 @@ from .._backends.numpy import NUMPY
 from .._backends.python import ROWS
 from .._backends.registry import backend_for, backend_named
 from .._errors import Fault
+from .._lengths import are_equal, axis_sizes, edges_of, shape_of, stretches
 from .._tree.options import DEFAULTS
 from .array_checks import EMPTY, CheckedArrays, require_fill
 from .padding import fill_bits, padded
 from .plan import JoinPlan
-from .ragged import edges_of, stretches
 
 _LONG_ROW_BYTES = 4096  # from here on, a slice for each row beats an index for each part of it
 _TILE_BYTES = 256
@@ -52,6 +52,10 @@ class PaddedRows:
         """The same rows, in the form that gives many batches soonest."""
         return self
 
+    def sizes(self) -> list[RowNumbers]:
+        """Each row's size along each of its axes. The first are the lengths."""
+        raise NotImplementedError
+
     def contents(self) -> Any:
         """All its data, for a fingerprint."""
         raise NotImplementedError
@@ -66,7 +70,7 @@ class PackedRows(PaddedRows):
     def __init__(self, rows: Ragged, options: LeafOptions, like: Host | None = None) -> None:
         super().__init__(rows.lengths, rows.library, options)
         values, inner = rows.values, list(rows.inner)
-        while inner and _are_equal(inner[-1]):  # such as offset pairs, or frames of features
+        while inner and are_equal(inner[-1]):  # such as offset pairs, or frames of features
             lengths = inner.pop()
             values = values.reshape(len(lengths), lengths.max(initial=0), *values.shape[1:])
         self._values, self._like = values, like
@@ -78,7 +82,7 @@ class PackedRows(PaddedRows):
         if not ~ndim <= options.axis <= ndim:
             problem = f"has rows with {ndim} axes, so there is no dim={options.axis}"
             raise Fault(problem, "Give it its own, as in dim={<path>: 0}.")
-        if inner or not _are_equal(rows.lengths):
+        if inner or not are_equal(rows.lengths):
             self.require_fill()
 
     @property
@@ -94,6 +98,10 @@ class PackedRows(PaddedRows):
 
     def require_fill(self) -> None:
         _ = self.fill
+
+    def sizes(self) -> list[RowNumbers]:
+        features = (np.broadcast_to(size, self.lengths.shape) for size in self._values.shape[1:])
+        return [*axis_sizes([lengths for _, lengths in self._levels]), *features]
 
     def contents(self) -> Any:
         return self.contents_with(self._values)
@@ -178,6 +186,9 @@ class _TiledRows(PaddedRows):
         kinds = np.resize([not self._is_left, self._is_left], runs.size)
         return np.append(kinds.repeat(runs.ravel()), [False] * self._size)
 
+    def sizes(self) -> list[RowNumbers]:
+        return self._packed.sizes()
+
     def contents(self) -> Any:
         entries = self._tiles.reshape(-1, *self._tiles.shape[2:])
         return self._packed.contents_with(entries[self._is_entry()])
@@ -209,6 +220,9 @@ class StackedRows(PaddedRows):
         super().__init__(lengths, "numpy" if backend.is_handle else backend.library, options)
         self._arrays = arrays
 
+    def sizes(self) -> list[RowNumbers]:
+        return row_sizes(self._arrays)
+
     def contents(self) -> Any:
         return self._arrays
 
@@ -223,8 +237,10 @@ class StackedRows(PaddedRows):
         return join_arrays(arrays, self.options._replace(stack=True))
 
 
-def _are_equal(lengths: RowNumbers) -> bool:
-    return not len(lengths) or bool(lengths.min() == lengths.max())
+def row_sizes(rows: Sequence[Any]) -> list[RowNumbers]:
+    """Each row's size along each axis. An empty row may have fewer axes."""
+    by_axis = zip_longest(*map(shape_of, rows), fillvalue=0)
+    return [np.array(sizes, np.int64) for sizes in by_axis]
 
 
 def _backend_of(array: Any) -> ArrayBackend:

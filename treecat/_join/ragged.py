@@ -1,6 +1,6 @@
-"""Rows of different lengths, back to back in one array."""
+"""Lists of numbers, nested to any depth, packed into one array."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from operator import iadd
 from typing import Any
@@ -11,29 +11,10 @@ from .._backend import Ragged, RowNumbers
 from .._backends.compiling import is_compiling
 from .._backends.registry import noun
 from .._errors import Fault
+from .._lengths import MOST_AXES, SEQUENCES
 
-SEQUENCES = (list, tuple, range)
-MOST_AXES = 32
 KEEP_LISTS = 'Pass lists="rows" to keep lists as they are.'
 _PYTHON_DTYPES = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
-
-
-def stretches(starts: RowNumbers, lengths: RowNumbers) -> RowNumbers:
-    """Each `range(start, start + length)`, one after another."""
-    positions = (starts - lengths.cumsum() + lengths).repeat(lengths)
-    positions += np.arange(len(positions))
-    return positions
-
-
-def edges_of(lengths: RowNumbers) -> RowNumbers:
-    """Where stretches of these lengths begin if they lie back to back, and where the last ends."""
-    return np.cumulative_sum(lengths, include_initial=True)
-
-
-def parts_within(costs: RowNumbers, limit: int) -> Iterator[slice]:
-    """Consecutive stretches that each cost at most the limit, and their first one's cost."""
-    firsts = np.unique(np.cumsum(costs) // limit, return_index=True)[1].tolist()
-    return map(slice, firsts, [*firsts[1:], len(costs)])
 
 
 def is_number(cls: type) -> bool:
@@ -54,17 +35,17 @@ def number_array(numbers: Sequence[Any], types: set[type]) -> Any:
         except OverflowError:
             pass
     exact = [number.item() if isinstance(number, np.generic) else number for number in numbers]
-    array = np.array(numbers)
-    if array.dtype.kind not in "biu" and all(isinstance(number, int) for number in exact):
+    found = np.array(numbers)
+    if found.dtype.kind not in "biu" and all(isinstance(number, int) for number in exact):
         dtype = np.int64 if min(exact) < 0 or max(exact) < 2**63 else np.uint64
         limits = np.iinfo(dtype)
-        array = np.array([min(max(number, limits.min), limits.max) for number in exact], dtype)
-    for position, (stored, number) in enumerate(zip(array.tolist(), exact, strict=True)):
+        found = np.array([min(max(number, limits.min), limits.max) for number in exact], dtype)
+    for position, (stored, number) in enumerate(zip(found.tolist(), exact, strict=True)):
         too_large = isinstance(number, int) and not -(2**63) <= number < 2**64
         if too_large or (stored != number and number == number):
             problem = "has a number that no dtype holds exactly together with the others"
             raise Fault(problem, "Convert the numbers to one type.").in_item(position)
-    return array
+    return found
 
 
 def not_a_number(value: Any) -> Fault:

@@ -1,17 +1,23 @@
 """Ragged rows as users hold them: lists of numbers to any depth, arrays, and lists of arrays."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._array import ArrayBackend
 from .._backend import LeafOptions, Ragged
+from .._backends.python import IMMUTABLE
 from .._backends.registry import backend_for, noun
-from .._errors import Fault
+from .._errors import Fault, Path
+from .._lengths import MOST_AXES, SEQUENCES, shape_of
+from .._tree.options import DEFAULTS
+from .._tree.schema import flatten
 from .array_checks import EMPTY
 from .padded_rows import PackedRows, PaddedRows, StackedRows, join_arrays
-from .ragged import MOST_AXES, SEQUENCES, is_number, pack_numbers
+from .ragged import is_number, pack_numbers
+
+LEAVE_IT = "To leave it as it is, give its path None in pad=."
 
 
 def _is_array(value: Any) -> bool:
@@ -36,6 +42,29 @@ def _innermost(entries: Any, depth: int = 0) -> Iterator[Any]:
             yield from _innermost(entry, depth + 1)
         elif entry is not None:
             yield entry
+
+
+def sizes_within(row: Any) -> dict[tuple[Path, int], int]:
+    """Of the lists and arrays in one row, by their path and axis. A list's first entry tells."""
+    found: dict[tuple[Path, int], int] = {}
+    if type(row) not in IMMUTABLE:
+        schema, parts = flatten(row, DEFAULTS, "cut")
+        for path, backend, part in zip(schema.paths(), schema.backends, parts):
+            if backend.has_rows and not backend.is_handle:
+                found |= {(path, axis): size for axis, size in enumerate(shape_of(part))}
+    return found
+
+
+def refuse_ragged(rows: Iterable[Any]) -> None:
+    """For rows that `pad` is meant for and cannot pad, such as text or records."""
+    first = None
+    for sizes in filter(None, map(sizes_within, rows)):
+        first = first or sizes
+        if sizes != first:
+            raise Fault(
+                "has ragged rows of text, records or other objects, and pad= pads only numbers",
+                f'Make records columns, as with stack(rows, lists="rows"). {LEAVE_IT}',
+            )
 
 
 def can_be_padded(rows: Sequence[Any], fill: Any) -> bool:
@@ -85,10 +114,10 @@ def _as_array(row: Any, options: LeafOptions) -> Any:
 
 
 def _of_arrays(arrays: list[Any], options: LeafOptions) -> PaddedRows:
-    lengths = np.array([array.shape[0] for array in arrays], np.int64)
-    filled = [array for array in arrays if tuple(array.shape) != EMPTY] or arrays
+    lengths = np.array([row.shape[0] for row in arrays], np.int64)
+    filled = [row for row in arrays if tuple(row.shape) != EMPTY] or arrays
     backend: Any = backend_for(type(filled[0]))
-    are_alike = len({tuple(array.shape[1:]) for array in filled}) == 1
+    are_alike = len({tuple(row.shape[1:]) for row in filled}) == 1
     if are_alike and backend.to_host(filled[0]) is not None:
         if (host := backend.to_host(join_arrays(filled, LeafOptions()))) is not None:
             values, dtype, layout = host

@@ -23,6 +23,7 @@ from .._storage.directory import Where
 from .._tree.leaves import leaves_in
 from .._tree.options import Options
 from .._tree.rules import is_container
+from .._tree.schema import ANY_ROWS
 from .following import require_no_padding
 from .numbering import were_numbered_by_step
 from .outputs import Findings, OutputJoiner, Source
@@ -159,7 +160,7 @@ class Job:
         rows, given = sum(map(sizes.__getitem__, numbers)), self._given_sizes(self.epoch).tolist()
         plan = JoinPlan(self.options, self._output_device, rows=rows if self.aligned else None)
         plan.directory = None if stored is None else stored.journal
-        plan.batch_rows = given[numbers[0]] if numbers else None
+        plan.batch_rows = given[numbers[0]] if numbers and self.aligned else ANY_ROWS
         if is_all:
             plan.destinations, plan.item_destinations = self.destinations, self.batch_destinations()
         doubt = None if self.data.doubt is None else explain(self.data.doubt)
@@ -213,7 +214,7 @@ class Job:
         try:
             for tree in self.cutter.batches(self.data, epoch, threads, log):
                 each = (entries.popleft() for entries in log.values())
-                yield _Batch(tree, {path: x for extents in each for path, x in extents.items()})
+                yield _Batch(tree, {key: x for extents in each for key, x in extents.items()})
                 del tree  # so that it is freed while the next is made
         except Fault as fault:
             raise explain(fault) from None
@@ -274,7 +275,7 @@ class Job:
 
 
 def _first(extents: Extents, rows: int) -> Extents:
-    return {path: each._replace(lengths=each.lengths[:rows]) for path, each in extents.items()}
+    return {key: each._replace(lengths=each.lengths[:rows]) for key, each in extents.items()}
 
 
 def _not_data(problem: str) -> TypeError:

@@ -18,6 +18,7 @@ from .._tree.options import ByPath
 from .._tree.rules import is_container
 from .._tree.schema import is_rows
 from . import following
+from .output_sizes import holds_lists
 from .trimmed_column import TrimmedArrays, TrimmedLists
 from .trimming import Trimmer, is_trimmed
 
@@ -79,6 +80,9 @@ class OutputJoiner(Joiner):
         if self._doubt is not None and not any(column.has_rows for column in self.columns):
             raise self._doubt
         for position, (path, column) in enumerate(zip(paths, self.columns)):
+            is_named = self._trim.names(path) and is_trimmed(self._trim.at(path))
+            if is_named and column.backend is WHOLE:
+                raise Fault("is named in both whole= and trim=", "Leave one out.").under(path)
             if not column.has_rows:
                 continue
             if is_trimmed(source := self._trim.at(path)):
@@ -125,7 +129,7 @@ class OutputJoiner(Joiner):
         )
         self._links[position] = links
         if links:
-            if options.fill is None and not following.holds_lists(leaf):
+            if options.fill is None and not holds_lists(leaf):
                 self._lacks_fill.add(position)
             following.require_no_padding(links, position not in self._lacks_fill, False)
         elif links is not None:
@@ -185,7 +189,8 @@ def _misaligned(leaf: Any, length: int, rows: int) -> Fault:
     shape = tuple(getattr(leaf, "shape", ()))
     remedy = (
         "If it is a value of the whole batch, pass whole=[<path>]. "
-        "If the step filters or multiplies rows, pass aligned=False."
+        "If the step filters or multiplies rows, pass aligned=False. "
+        "If it is one row of a tuple, make that a list."
     )
     if rows in shape:
         axis = shape.index(rows)

@@ -17,8 +17,8 @@ from .._join.array_column import ArrayColumn
 from .._join.column import Column, RowsColumn
 from .._join.padded_rows import PackedRows
 from .._join.plan import JoinPlan
-from .._join.ragged import edges_of, parts_within, stretches
-from .._join.user_rows import can_be_padded, padded_rows
+from .._join.user_rows import can_be_padded, padded_rows, refuse_ragged
+from .._lengths import edges_of, parts_within, stretches
 from .._storage.buffer import NamedFile, as_bytes
 from .._storage.manifest import ResultWriter, Written
 from .._storage.npy import HEADER_BYTES, finish_file, map_file
@@ -30,9 +30,11 @@ _INDEX_BYTES = 8
 class TrimmedLists(RowsColumn):
     def result(self) -> Any:
         rows, options = super().result(), self.options._replace(axis=0)
-        if options.fill is None or not can_be_padded(rows, options.fill):
-            return rows
-        return padded_rows(rows, options).all()
+        if options.fill is not None and can_be_padded(rows, options.fill):
+            return padded_rows(rows, options).all()
+        if options.fill is not None and (options.is_fill_its_own or isinstance(options.fill, str)):
+            refuse_ragged(rows)
+        return rows
 
 
 class TrimmedArrays(Column):

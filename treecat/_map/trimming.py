@@ -14,8 +14,8 @@ from .._backends.trimmed import Trimmed
 from .._cut.pad import Extent, Extents
 from .._errors import Fault, Path, brief, summary_of_paths
 from .._join.plan import JoinPlan
-from .._join.ragged import stretches
 from .._join.user_rows import is_row_of_entries
+from .._lengths import stretches
 from .._tree.options import ByPath, Paths, as_paths, spellings
 
 Trim = Paths | Mapping[Any, Any]
@@ -41,7 +41,7 @@ class Trimmer:
 
     def __init__(self, source: Any, options: LeafOptions, plan: JoinPlan) -> None:
         self._source, self._axis, self._plan = source, options.axis, plan
-        self._candidates: list[Path] | None = None
+        self._candidates: list[tuple[Path, int]] | None = None
 
     def __call__(self, leaf: Any, extents: Extents) -> Any:
         backend = backend_for(type(leaf))
@@ -68,25 +68,26 @@ class Trimmer:
 
     def _extent(self, extents: Extents, fits: Callable[[Extent], bool]) -> Extent | None:
         if self._candidates is None:
-            self._candidates = list(filter(self._is_meant, extents))
+            self._candidates = [key for key in extents if self._is_meant(key[0])]
             if not self._candidates:
                 what = "nothing" if self._source is True else f"nothing at {brief(self._source)}"
-                remedy = f"Its padded paths are {summary_of_paths(list(extents))}."
+                remedy = f"Its padded paths are {summary_of_paths([path for path, _ in extents])}."
                 raise Fault(f"is named in trim=, but {what} was padded in its batch", remedy)
-        paths = [path for path in self._candidates if path in extents and fits(extents[path])]
-        if not paths:
+        keys = [key for key in self._candidates if key in extents and fits(extents[key])]
+        if not keys:
             return None
-        first, *others = (extents[path] for path in paths)
+        first, *others = (extents[key] for key in keys)
         for other in others:
             is_padded = (first.lengths < first.width).any()
             if not np.array_equal(first.lengths, other.lengths) or (
                 is_padded and first.side != other.side
             ):
+                paths = summary_of_paths([path for path, _ in keys])
                 raise Fault(
-                    f"is as wide as {summary_of_paths(paths)} of its batch, whose rows differ",
+                    f"is as wide as {paths} of its batch, whose rows differ",
                     "Say which it follows, as in trim={<path>: its path in the data}.",
                 )
-        self._candidates = paths
+        self._candidates = keys
         return first
 
     def _is_meant(self, path: Path) -> bool:
@@ -94,7 +95,7 @@ class Trimmer:
         return self._source is True or any(self._source in spellings(start) for start in starts)
 
     def _unfit(self, found: str, extents: Extents) -> Fault:
-        widths = sorted({extents[path].width for path in self._candidates or () if path in extents})
+        widths = sorted({extents[key].width for key in self._candidates or () if key in extents})
         padded = " or ".join(map(str, widths[:5]))
         return Fault(f"{found}, but its batch was padded to a width of {padded}", _NAME_IT)
 

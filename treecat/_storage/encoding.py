@@ -196,7 +196,7 @@ class Encoder:
     def _leaf(self, backend: Backend, leaf: Any, stem: str | None) -> Any:
         if isinstance(backend, ArrayBackend) and (host := backend.to_host(leaf, force=True)):
             return self.array(backend, host, self.put_array(host[0], stem))
-        parts = _checked_parts(backend, leaf) if self.is_for_loading else backend.encode(leaf)
+        parts = _checked_parts(backend, leaf) if self.is_for_loading else backend.identity(leaf)
         if parts is NotImplemented:
             return None
         return {"leaf": [backend.library, self.encode(parts, stem)]}

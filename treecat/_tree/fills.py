@@ -1,5 +1,6 @@
 """What `pad=` means for a leaf: a tokenizer's fills, and the numbers that cannot be right."""
 
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,9 +72,9 @@ def _as_tokenizer(given: Any) -> Tokenizer:
 
 
 def fill_at(
-    given: Any, path: Path, is_its_own: bool, has_token_ids: bool
+    given: Any, path: Path, is_its_own: bool, names: Container[Any]
 ) -> tuple[Any, Objection | None]:
-    """The fill of a leaf that `given` covers. `has_token_ids` is true of the whole tree."""
+    """The fill of a leaf that `given` covers. `names` are those of all the tree's leaves."""
     name = path[-1] if path else None
     if isinstance(given, Tokenizer):
         if (fill := given.fill_for(name)) is not None:
@@ -83,9 +84,15 @@ def fill_at(
         return given, None
     if name.endswith("attention_mask") and given != 0:
         return given, _wrong_number(given, "the model would attend to the padding", 0)
-    if name == "labels" and has_token_ids and not given < 0:
+    if name.endswith("labels") and not given < 0 and _has_token_ids(name, names):
         return given, _wrong_number(given, "a model would train on the padding", IGNORED_LABEL)
     return given, None
+
+
+def _has_token_ids(labels: str, names: Container[Any]) -> bool:
+    """As `chosen_labels` has `chosen_input_ids`."""
+    ids = labels.removesuffix("labels") + "input_ids"
+    return ids in names or f"decoder_{ids}" in names
 
 
 def _wrong_number(given: float, harm: str, usual: int) -> Objection:

@@ -189,3 +189,11 @@ class Archive(Group):
         if group.zip is None:
             raise Fault("is an .npz file that is closed", "Keep the file open while reading it.")
         return list(group)
+
+    def open(self, container: Any) -> list[Any]:
+        try:
+            return super().open(container)
+        except ValueError as error:
+            problem = f"is an .npz file that NumPy cannot read ({error!s:.100})"
+            remedy = "If it holds objects and you trust it, open it with allow_pickle=True."
+            raise Fault(problem, remedy) from error

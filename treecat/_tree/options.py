@@ -1,6 +1,6 @@
 """The options of a call. Each is one value for the whole tree, or a dict of values by path."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from .._backend import LeafOptions
@@ -137,9 +137,9 @@ class Options:
         for option in self.all:
             option.excuse_paths()
 
-    def at(self, path: Path, has_token_ids: bool = False) -> LeafOptions:
+    def at(self, path: Path, names: Container[Any] = ()) -> LeafOptions:
         given, is_its_own = self.pad.at(path), self.pad.names(path)
-        fill, objection = fill_at(given, path, is_its_own, has_token_ids)
+        fill, objection = fill_at(given, path, is_its_own, names)
         usual_side = given.side if isinstance(given, Tokenizer) else self.usual_side
         return LeafOptions(
             axis=self.dim.at(path),
@@ -152,8 +152,8 @@ class Options:
         )
 
     def of_leaves(self, paths: Sequence[Path]) -> list[LeafOptions]:
-        has_token_ids = any(path[-1:] == ("input_ids",) for path in paths)
-        return [self.at(path, has_token_ids) for path in paths]
+        names = {path[-1] for path in paths if path}
+        return [self.at(path, names) for path in paths]
 
 
 DEFAULTS = Options()

@@ -18,6 +18,7 @@ from .structure import Structure
 
 _SAMPLED = 17  # entries that show whether a tuple is one of scalars
 _RECORD_DEPTH = 3  # to which containers of scalars count as scalars
+ANY_ROWS = -1  # for a step that may filter or multiply the rows of its batch
 _ROOT = Root()
 
 
@@ -104,7 +105,7 @@ def _with_own_axis(backend: Backend, leaf: Any, options: LeafOptions) -> LeafOpt
         return options
     if backend.stacks and len(backend.summary(leaf).shape or ()) > 1:
         problem = f"has no names for its axes, so there is no dim={options.axis!r}"
-        raise Fault(problem, f"Give it a number, as in dim={{(): {options.axis!r}, <path>: 0}}.")
+        raise Fault(problem, "Give its path a number in dim=.")
     return options._replace(axis=0)
 
 
@@ -148,8 +149,10 @@ def is_tuple_of_scalars(value: Any, depth: int = 0) -> bool:
 
 def fits_batch(value: Any, rows: int | None) -> bool:
     """Whether a tuple could have a scalar or a record for each row, as `zip` would give it."""
-    if len(value) != rows or not is_tuple_of_scalars(value, _RECORD_DEPTH):
+    if rows not in (len(value), ANY_ROWS) or not is_tuple_of_scalars(value, _RECORD_DEPTH):
         return False
+    if rows == ANY_ROWS:
+        return not all(type(entry) is tuple for entry in value)
     return not is_square(value, rows)  # then those within it could
 
 
