@@ -139,9 +139,13 @@ def _own_sizes(backend: Backend, leaf: Any, is_for_padding: bool) -> Sizes:
     rows = backend.ragged(leaf)
     if not isinstance(rows, list):
         return [] if rows is None else axis_sizes([rows.lengths, *rows.inner])
-    if not all(map(is_row_of_entries, rows)) or (is_for_padding and not can_be_padded(rows, 0)):
+    if is_for_padding and not can_be_padded(rows, 0):
         return []
-    return row_sizes(rows)
+    if set(map(type, rows)) == {list}:
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+        if not are_equal(lengths):  # so the later axes do not matter
+            return [lengths]
+    return row_sizes(rows) if all(map(is_row_of_entries, rows)) else []
 
 
 def _joined(parts: Sequence[Sizes]) -> Sizes:

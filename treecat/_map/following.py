@@ -45,7 +45,9 @@ def links_after(
     for axis, size in sizes.items():
         margins = cache(partial(margins_of, leaf, axis, options))
         for source, extent in extents.items():
-            for link in (Link(axis, source, size - extent.width), Link(axis, source, None)):
+            excess = size - extent.width
+            for each in (excess, None) if excess else (0,):
+                link = Link(axis, source, each)
                 known = Evidence() if links is None else links.get(link)
                 if known is None:
                     continue

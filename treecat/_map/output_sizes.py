@@ -62,12 +62,15 @@ def margins_of(leaf: Any, axis: Any, options: LeafOptions) -> RowNumbers:
         return np.zeros(len(leaf), np.int64)
     backend: Any = backend_for(type(leaf))
     rows_axis, fill = options.axis % leaf.ndim, options.fill
-    if fill is None or not can_represent(leaf.dtype, fill) or backend.is_traced(leaf):
+    is_usable = fill is not None and can_represent(leaf.dtype, fill)
+    if not (is_usable and leaf.shape[axis]) or backend.is_traced(leaf):
         return np.zeros(leaf.shape[rows_axis], np.int64)
-    if backend.compiles_each_shape:
-        backend, leaf = NUMPY, backend.to_numpy(leaf)
+    host = backend.to_host(leaf, force=backend.compiles_each_shape)
+    if host is not None and host[0].dtype.kind in "biuf":  # NumPy starts sooner than the others
+        backend, leaf = NUMPY, host[0]
     is_fill = leaf != leaf if fill != fill else leaf == backend.full((), fill, leaf)
-    is_fill = np.moveaxis(np.asarray(backend.to_numpy(is_fill)), (rows_axis, axis), (0, 1))
-    is_fill = is_fill.all(tuple(range(2, is_fill.ndim)))
+    others = [each for each in range(leaf.ndim) if each not in (rows_axis, axis)]
+    is_fill = np.asarray(backend.to_numpy(is_fill)).all(tuple(others))
+    is_fill = is_fill if rows_axis < axis else is_fill.T
     from_edge = is_fill if options.side == "left" else is_fill[:, ::-1]
-    return np.logical_and.accumulate(from_edge, 1).sum(1)
+    return np.where(from_edge.all(1), from_edge.shape[1], from_edge.argmin(1))

@@ -23,7 +23,7 @@ from .._storage.buffer import NamedFile, as_bytes
 from .._storage.manifest import ResultWriter, Written
 from .._storage.npy import HEADER_BYTES, finish_file, map_file
 
-SLAB_BYTES = 2**20  # of rows that are put in order at once, with their index
+SLAB_BYTES = 4 * 2**20  # of rows that are put in order at once, with their index
 _INDEX_BYTES = 8
 
 
