@@ -240,3 +240,14 @@ def test_other_processes_see_what_was_written_to_a_result(tmp_path):
     result /= 2
     calls = (joblib.delayed(np.max)(x) for x in (result, result[1:]))
     assert joblib.Parallel(2, idle_worker_timeout=1)(calls) == [0.5, 0.5]
+
+
+@pytest.mark.parametrize("pad", [0, {"ids": 0}])
+def test_a_table_with_columns_of_one_name_stays_whole_beside_padded_rows(pad):
+    table = pd.DataFrame([[1, 2], [3, 4]], columns=["a", "a"])
+    data = {"ids": [[1], [2, 3]], "table": table}
+    [batch] = iter_batches(data, 2, pad=pad)
+    assert_same(batch["ids"], np.array([[1, 0], [2, 3]]))
+    pd.testing.assert_frame_equal(batch["table"], table)
+    with pytest.raises(treecat.TreeError, match="two columns of one name"):
+        list(iter_batches(data, 2, pad=pad, to="torch"))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._backend import Backend
-from .._errors import Path
+from .._errors import Fault, Path
 from .._tree.options import Options
 from .._tree.schema import Schema
 
@@ -15,7 +15,12 @@ def with_columns_apart(
     """The tree with such tables as dicts, and their numbers in arrays. None if it has none."""
 
     def apart(backend: Backend, leaf: Any, path: Path) -> Any:
-        columns = backend.columns(leaf)
+        try:
+            columns = backend.columns(leaf)
+        except Fault:  # columns of one name make no dict, but the table is cut as well whole
+            if converts:
+                raise
+            return None
         if columns is None:
             return backend.as_array(leaf) if converts else None
         is_covered = any(options.pad.at((*root, *path, name)) is not None for name in columns)

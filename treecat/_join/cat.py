@@ -53,7 +53,8 @@ def cat(
         items: The batches. Anything but a list or a tuple is read as a stream: each item is
             checked and copied before the next is asked for.
         dim: The axis along which arrays are joined, or a dict by path.
-        pad: The value that fills every other axis up to its largest size, or a dict by path.
+        pad: What fills every other axis up to its largest size: a tokenizer, a value, or a dict
+            of them by path.
         pad_side: "right" or "left", or a dict by path. By default the tokenizer's, or else right.
         lists: "rows" or "fields" to say how lists are read, or a dict by path.
         whole: Paths whose values are listed as they are, one for each item.
