@@ -13,10 +13,10 @@ import torch
 import torch.distributed as dist
 from torch.distributed import functional_collectives
 from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
-from torch.utils.data import DistributedSampler
+from torch.utils.data import DataLoader, DistributedSampler
 
 import treecat
-from treecat.distributed import _channel, all_gather, gather, map_batches
+from treecat.distributed import _channel, _team, all_gather, gather, map_batches
 
 from .backends import assert_same, refusal
 from .trees import Custom, Pair, Record
@@ -286,6 +286,45 @@ def staged_transfers_equal_direct_ones(rank, world):
         assert all_gather(rank) == list(range(world))
 
 
+@check
+def many_outputs_travel_in_rounds(rank, world):
+    batches = treecat.iter_batches(arange(50, 3), 4, lengths=np.arange(50) % 7)
+    expected = treecat.map_batches(lambda x: (x, x.sum()), batches)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_team, "ROUND_BYTES", 100)
+        assert_same(map_batches(lambda x: (x, x.sum()), batches), expected)
+        assert_same(
+            map_batches(lambda x: x[1:], arange(50), 25, aligned=False)[24], arange(start=26)
+        )
+
+
+@check
+def failed_rows_are_those_of_all_ranks(rank, world):
+    def step(x, bad=(1, 18), scale=2):
+        if set(bad) & set(x.tolist()):
+            raise ValueError(lambda: "cannot be pickled")
+        return scale * x.to(DEVICE)
+
+    good = [row for row in range(20) if row not in (1, 18)]
+    loader, directory = (
+        DataLoader(torch.arange(20), 3),
+        f"{sys.argv[2]}-job",
+    )  # beside the group's store
+    for where in ({"device": "cpu"}, {"directory": directory, "resume": True}):
+        with pytest.raises(treecat.FailedRows) as caught:
+            map_batches(step, loader, max_failures=2, concurrency=2, **where)
+        assert (list(caught.value.errors), caught.value.rows.tolist()) == ([1, 18], good)
+        assert_same(caught.value.result, 2 * torch.tensor(good))
+    with pytest.raises((ValueError, RuntimeError), match="another step"):
+        map_batches(lambda x: step(x, (), 2 + rank), loader, **where)
+    for size in (2, 5):
+        found = map_batches(lambda x: step(x, ()), torch.arange(20), size, **where)
+        assert_same(found, 2 * torch.arange(20))
+    with pytest.raises(treecat.FailedRows, match="stopped") as caught:
+        map_batches(lambda x: step(x, range(0, 9000, 10)), arange(9000), 1, max_failures=5)
+    assert len(caught.value.rows) < 200
+
+
 def stored_job(rank, world):
     """Fails at a row that the environment names, and prints the first row of each batch."""
 
@@ -295,7 +334,7 @@ def stored_job(rank, world):
         return {"x": torch.from_numpy(rows) * 2, "ids": rows.tolist(), "n": int(rows[0])}
 
     batches = treecat.iter_batches(np.arange(40), 2, lengths=np.arange(40) % 5)
-    found = map_batches(step, batches, directory=os.environ["JOB"], resume=True)
+    found = map_batches(step, batches, directory=os.environ["JOB"], resume=True, version="1")
     firsts = [int(rows[0]) for rows in sorted(batches, key=min)]
     assert_same(found, {"x": torch.arange(40) * 2, "ids": [*range(40)], "n": firsts})
 

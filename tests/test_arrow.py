@@ -166,7 +166,7 @@ def test_outputs_with_an_empty_chunk_are_resumed(wrap, tmp_path):
         calls.append(1 / (len(calls) != 1 or is_resumed))
         return wrap(table)
 
-    options = {"directory": tmp_path, "resume": True, "lists": "rows"}
+    options = {"directory": tmp_path, "resume": True, "lists": "rows", "version": "1"}
     is_resumed = False
     with pytest.raises(ZeroDivisionError):
         treecat.map_batches(step, np.arange(6), 3, **options)

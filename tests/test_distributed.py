@@ -60,7 +60,7 @@ def test_a_killed_rank_ends_the_others(tmp_path):
 def test_a_job_in_a_directory_resumes_with_any_number_of_ranks(tmp_path, monkeypatch):
     monkeypatch.setenv("JOB", str(tmp_path / "job"))
     ran = []
-    for turn, (world, fails_at) in enumerate([(2, 8), (1, 12), (3, -1), (2, 0)]):
+    for turn, (world, fails_at) in enumerate([(2, 8), (1, 30), (3, -1), (2, 0)]):
         monkeypatch.setenv("FAILS_AT", str(fails_at))
         (tmp_path / str(turn)).mkdir()
         outputs = launch(tmp_path / str(turn), world, ["stored_job"])
@@ -70,7 +70,7 @@ def test_a_job_in_a_directory_resumes_with_any_number_of_ranks(tmp_path, monkeyp
         else:
             assert_passed("stored_job", outputs)
     assert len(ran) == len(set(ran)) == 20
-    assert sorted(os.listdir(tmp_path / "job")) == ["0-x.npy", "treecat.json"]
+    assert sorted(os.listdir(tmp_path / "job")) == ["0-x.npy", "treecat.bin", "treecat.json"]
 
 
 def test_jax_and_tables_travel_too(tmp_path, pytestconfig):

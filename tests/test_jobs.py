@@ -1,19 +1,20 @@
-"""`map_batches(directory=)` never loses finished work."""
+"""`map_batches(directory=)` never loses finished work, however the job ends."""
 
 import dataclasses
 import os
 import random
+import selectors
 import shutil
 import subprocess
 import sys
 import time
-from pathlib import Path
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 
 import treecat
-from treecat import iter_batches, map_batches
+from treecat import map_batches
 
 from .backends import assert_same
 from .test_directory import names, run
@@ -28,8 +29,9 @@ def step(rows):
     return {"x": x, "wide": wide, "ids": [*map(str, rows)], "n": rows[0]}
 options = {"lengths": np.arange(400) % 7} if sys.argv[2] == "by length" else {}
 batches = treecat.iter_batches(np.arange(400), 4, **options)
-treecat.map_batches(step, batches, pad=-1, directory=sys.argv[1], resume=True)
+treecat.map_batches(step, batches, pad=-1, directory=sys.argv[1], resume=True, version="1")
 """
+FILES = ["0-x.npy", "1-wide.npy", "treecat.bin"]
 orders = pytest.mark.parametrize("order", ["in order", "by length"])
 
 
@@ -41,7 +43,7 @@ def start(script, *arguments):
 def assert_equals_an_uninterrupted_run(directory, order):
     assert run(JOB, directory.with_name("whole"), order, 0).stderr == ""
     assert_same(treecat.load(directory), treecat.load(directory.with_name("whole")))
-    assert names(directory) == ["0-x.npy", "1-wide.npy"]
+    assert names(directory) == FILES
 
 
 @orders
@@ -81,7 +83,7 @@ os.fsync, os.replace, os.unlink, os.rmdir = map(deadly, (os.fsync, os.replace, o
             with pytest.raises(FileNotFoundError):
                 treecat.load(directory)
         assert len((first.stdout + run(JOB, directory, order, 0).stdout).split()) == 100
-        assert names(directory) == ["0-x.npy", "1-wide.npy"]
+        assert names(directory) == FILES
         assert_same(treecat.load(directory), treecat.load(tmp_path / "1" / "job"))
         if not first.returncode:
             break
@@ -95,7 +97,8 @@ os.fsync, os.replace, os.unlink, os.rmdir = map(deadly, (os.fsync, os.replace, o
 def test_a_full_disk_is_an_error_after_which_the_job_goes_on(order, limit, tmp_path):
     limited = f"import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))\n"
     first = run(limited + JOB, tmp_path / "job", order, 0)
-    assert "OSError" in first.stderr
+    message = first.stderr.splitlines()[-1]
+    assert all(word in message for word in ("OSError", str(tmp_path / "job"), "resume=True"))
     assert len((first.stdout + run(JOB, tmp_path / "job", order, 0).stdout).split()) == 101
     assert_equals_an_uninterrupted_run(tmp_path / "job", order)
 
@@ -137,7 +140,7 @@ def test_resuming_runs_only_what_is_left(error, tmp_path, capsys):
     for file in tmp_path.glob("**/*.*"):
         with pytest.raises((ValueError, EOFError, OSError)):
             np.load(file)
-    for expected in ([6], []):
+    for expected in ([0, 4, 6], [0, 6]):  # the first two check the step
         result = map_batches(
             step := Step(), DATA, 2, directory=tmp_path, resume=True, progress=True
         )
@@ -145,63 +148,97 @@ def test_resuming_runs_only_what_is_left(error, tmp_path, capsys):
         assert_same(result, map_batches(Step(), DATA, 2))
     shown = capsys.readouterr().err
     assert ("6/8" in shown, "0/8" in shown) == (True, False)
-    assert names(tmp_path) == ["0-x.npy", "1-boxes.offsets.npy", "1-boxes.values.npy"]
+    assert names(tmp_path) == [
+        "0-x.npy",
+        "1-boxes.offsets.npy",
+        "1-boxes.values.npy",
+        "treecat.bin",
+    ]
 
 
-def test_a_job_stored_in_format_1_is_resumed(tmp_path):
-    shutil.copytree(Path(__file__).with_name("job_v1"), tmp_path / ".unfinished")
-    result = map_batches(step := Step(), DATA, 2, directory=tmp_path, resume=True)
-    assert step.seen == [6]
-    assert_same(result, map_batches(Step(), DATA, 2))
-
-
-@pytest.mark.parametrize("name", ["0.log", "0-0.bin", "0-other.bin"])
+@pytest.mark.parametrize("suffix", ["index", "data"])
 @pytest.mark.parametrize("damage", ["cut short", "zeroed", "extended"])
-def test_a_torn_last_write_is_done_again(name, damage, tmp_path):
+@pytest.mark.parametrize("version", [None, "1"])
+def test_a_torn_last_write_is_done_again(suffix, damage, version, tmp_path):
     interrupted(tmp_path)
-    file = tmp_path / ".unfinished" / name
+    (file,) = tmp_path.glob(f"*/*.{suffix}")
     data = file.read_bytes()
     file.write_bytes(
         {"cut short": data[:-9], "zeroed": data[:-9] + bytes(9), "extended": data + b"\n{x"}[damage]
     )
-    result = map_batches(step := Step(), DATA, 2, directory=tmp_path, resume=True)
-    assert step.seen == ([6] if damage == "extended" else [4, 6])
+    finished = 6 if damage == "extended" else 4
+    rows, result = treecat.load_partial(tmp_path)
+    assert_same([rows, result], [DATA[:finished], Step()(DATA[:finished])])
+    result = map_batches(step := Step(), DATA, 2, directory=tmp_path, resume=True, version=version)
+    assert version is None or sorted(step.seen) == [*range(finished, 8, 2)]
     assert_same([result, treecat.load(tmp_path)], [map_batches(Step(), DATA, 2)] * 2)
 
 
+@pytest.mark.parametrize("suffix", ["index", "data"])
+def test_no_changed_byte_reaches_the_result(suffix, tmp_path):
+    interrupted(tmp_path / "job")
+    size = next(tmp_path.glob(f"job/*/*.{suffix}")).stat().st_size
+    for position in range(0, size, size // 40):
+        directory = shutil.copytree(tmp_path / "job", tmp_path / str(position))
+        (file,) = directory.glob(f"*/*.{suffix}")
+        data = bytearray(file.read_bytes())
+        data[position] ^= 4
+        file.write_bytes(data)
+        assert_same(map_batches(Step(), DATA, 3, directory=directory, resume=True), Step()(DATA))
+
+
 @pytest.mark.parametrize("is_finished", [False, True])
-def test_another_job_is_refused_and_changes_nothing(is_finished, tmp_path):
+def test_a_job_needs_resume_and_keeps_its_directory(is_finished, tmp_path):
     interrupted(tmp_path)
     if is_finished:
         map_batches(Step(), DATA, 2, directory=tmp_path, resume=True)
-    for arguments, options, words in [
-        ((np.array([*range(7), 9]), 2), {}, "other data"),
-        ((DATA.astype("uint64"), 2), {}, "other data"),
-        ((DATA, 3), {}, "other batches"),
-        ((iter_batches(DATA, 2, shuffle=True, seed=0),), {}, "other batches"),
-        ((DATA, 2), {"pad": 0}, "other options"),
-    ]:
-        with pytest.raises(ValueError, match=words):
-            map_batches(Step(), *arguments, directory=tmp_path, resume=True, **options)
     with pytest.raises(FileExistsError, match=r"resume=True") as caught:
         map_batches(Step(), DATA, 2, directory=tmp_path)
     assert str(tmp_path) in str(caught.value)
     with pytest.raises(FileExistsError):
         treecat.cat([np.ones(1)], directory=tmp_path)
-    map_batches(step := Step(), DATA.copy(), 2, directory=tmp_path, resume=True)
-    assert step.seen == ([] if is_finished else [6])
+    assert len(treecat.load_partial(tmp_path)[0]) == (8 if is_finished else 6)
+
+
+def test_racing_writers_that_are_killed_end_the_same(tmp_path):
+    chance, directory = random.Random(0), tmp_path / "job"
+    quiet = "sys.stderr = None\n" + JOB
+    while not (directory / "treecat.json").exists():
+        with ExitStack() as stack:
+            jobs = [stack.enter_context(start(quiet, directory, "by length", 0.002)) for _ in "abc"]
+            with selectors.DefaultSelector() as selector:
+                for job in jobs:
+                    selector.register(job.stdout, selectors.EVENT_READ)
+                selector.select()
+            time.sleep(chance.uniform(0, 0.3))
+            for job in jobs:
+                job.kill()
+    assert run(JOB, directory, "by length", 0).stderr == ""
+    assert_equals_an_uninterrupted_run(directory, "by length")
+
+
+def test_a_running_job_s_rows_can_be_had_at_any_moment(tmp_path):
+    directory, counts = tmp_path / "job", set()
+    with start(JOB, directory, "by length", 0.005) as job:
+        job.stdout.readline()
+        while 400 not in counts:
+            rows, result = treecat.load_partial(directory)
+            counts.add(len(rows))
+            assert not len(rows) or result["x"][:, 0].tolist() == sorted(rows)
+    assert len(counts) > 2
+    assert_equals_an_uninterrupted_run(directory, "by length")
 
 
 def test_the_same_data_is_known_again_in_another_process(tmp_path):
     script = """
-import fractions
 class Settings:
     def __init__(self):
         self.names, self.scale = set("abcdef"), np.ones(2)
 data = {"x": np.ones((2, 3)), "tags": [set("abcdef")] * 2, "settings": Settings()}
 if sys.argv[2] == "again":
     data = dict(reversed(data.items())) | {"x": np.ones((3, 2)).T}
-print(treecat.map_batches(lambda _: sys.argv[2], data, 2, directory=sys.argv[1], resume=True))"""
+options = {"directory": sys.argv[1], "resume": True, "version": "1"}
+print(treecat.map_batches(lambda _: sys.argv[2], data, 2, **options))"""
     assert [run(script, tmp_path, name).stdout for name in ("first", "again")] == [
         "['first']\n"
     ] * 2
@@ -228,10 +265,3 @@ def test_unclear_lists_a_padded_last_batch_and_a_local_class_are_resumed(tmp_pat
             map_batches(lambda x: step(x, 6), DATA[:7], 2, directory=directory, **options)
         result = map_batches(step, DATA[:7], 2, directory=directory, resume=True, **options)
         assert_same(result, step(DATA[:7]))
-
-
-def test_rows_in_order_are_written_only_once(tmp_path):
-    interrupted(tmp_path)
-    journalled = (tmp_path / ".unfinished" / "0-0.bin").stat()
-    map_batches(Step(), DATA, 2, directory=tmp_path, resume=True)
-    assert os.path.samestat(journalled, (tmp_path / "0-x.npy").stat())

@@ -234,7 +234,7 @@ def test_a_job_that_is_stopped_and_resumed_equals_one_that_is_not(xp, data, sche
                 run(stop, directory=directory, resume=True)
         assert_same(run(directory=directory, resume=True), expected)
         assert_same(treecat.load(directory), expected)
-    assert done == once
+    assert {tuple(numbers) for numbers in done} == set(map(tuple, once))
 
 
 @given(data=st.data(), sizes=lengths, size=small, dim=dims)

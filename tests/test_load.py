@@ -364,4 +364,4 @@ class TestWhereOpenFilesCannotBeReplaced:
         with pytest.raises(ZeroDivisionError):
             treecat.map_batches(lambda x: x + 0 // (int(x[0]) - 1), batches, directory=tmp_path)
         result = treecat.map_batches(lambda x: x, batches, directory=tmp_path, resume=True)
-        assert (result.tolist(), names(tmp_path)) == ([0, 1, 2, 3], ["0-array.npy"])
+        assert (result.tolist(), names(tmp_path)) == ([0, 1, 2, 3], ["0-array.npy", "treecat.bin"])

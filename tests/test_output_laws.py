@@ -1,6 +1,9 @@
 """For a step that treats rows independently, batches make no difference. treecat may ask."""
 
+import itertools
+import os
 import tempfile
+from contextlib import suppress
 from itertools import pairwise
 
 import numpy as np
@@ -33,19 +36,49 @@ def jobs(draw):
         "tokens": [[10 * row + n + 1 for n in range(size)] for row, size in enumerate(lengths)],
         "frame": pd.DataFrame({"a": np.arange(rows) + 0.5}, labels),
     }
+    return data, draw(plans(data))
+
+
+@st.composite
+def plans(draw, data):
+    lengths = [*map(len, data["tokens"])]
+    rows = len(lengths)
     size, order = draw(small), draw(st.permutations(range(rows)))
     edges = sorted({0, rows, *draw(st.lists(st.integers(0, rows), max_size=4))})
     shuffling = draw(st.sampled_from([{}, {"shuffle": True, "seed": 1}]))
-    plans = [
+    choices = [
         {"batch_size": size, **shuffling},
         {"batch_size": size, "lengths": lengths, **shuffling},
         {"max_tokens": 2 * size, **shuffling},
         {"batch_size": size, "sampler": order},
         {"batch_sampler": [order[a:b] for a, b in pairwise(edges)]},
     ]
-    plan = draw(st.sampled_from(plans)) | {"pad": 0, "pad_side": draw(sides)}
+    plan = draw(st.sampled_from(choices)) | {"pad": 0, "pad_side": draw(sides)}
     widths = draw(st.sampled_from([{}, {}, {"widths": [2, 4]}, {"widths": [3, 5]}]))
-    return data, plan | widths
+    return plan | widths
+
+
+class Stop(BaseException):
+    pass
+
+
+def stopped_after(count, step):
+    calls = itertools.count()
+
+    def stopping(batch):
+        if next(calls) >= count:
+            raise Stop
+        return step(batch)
+
+    return stopping
+
+
+@st.composite
+def histories(draw):
+    """A job, and earlier runs of it with other plans, each with the batches that it got through."""
+    data, plan = draw(jobs())
+    runs = st.tuples(plans(data), st.integers(0, 4))
+    return data, plan, draw(st.lists(runs, min_size=1, max_size=3))
 
 
 def run(step, data, plan, on_disk=False, **options):
@@ -157,3 +190,46 @@ def test_scalars_of_one_row_batches_lie_beside_their_rows(xp, job, order, on_dis
     expected = {"row": rows, "text": list(map(str, rows)), "loss": xp(rows, "int32")}
     expected["whole"] = [{row: None} for row in rows]
     assert_same(run(step, job[0], plan, on_disk, whole=["whole"]), expected)
+
+
+@many
+@pytest.mark.only("numpy", "torch", "jax")
+@given(
+    history=histories(),
+    kind=st.sampled_from(list(ROW_WISE)),
+    table=st.sampled_from(list(TABLES)),
+    n=small,
+    bad=st.sets(st.integers(0, 5), max_size=2),
+    threads=st.integers(1, 2),
+)
+def test_a_job_may_be_stopped_and_batched_anew(xp, history, kind, table, n, bad, threads):
+    def step(batch, bad=frozenset()):
+        rows = batch["row"].tolist()
+        assert not bad & set(rows)
+        tags = xp(np.asarray(batch["tokens"]) + 1, "int32")
+        return {"out": ROW_WISE[kind](xp, rows, n), "table": TABLES[table](batch), "tags": tags}
+
+    def assert_right(rows, found):
+        expected = ROW_WISE[kind](xp, rows, n)
+        assert_same(found["out"], list(expected) if kind.startswith("zipped") else expected)
+        assert_same(found["tags"], [xp(np.add(data["tokens"][row], 1), "int32") for row in rows])
+
+    data, plan, earlier = history
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as directory, lowered_limits():
+        options = {"directory": directory, "resume": True, "trim": ["tags"], "concurrency": threads}
+        options["lists"] = {"out": "rows"}
+        for other, count in earlier:
+            stopping = stopped_after(count, lambda batch: step(batch, bad))
+            with suppress(Stop, treecat.FailedRows):
+                run(stopping, data, other, max_failures=1, **options)
+            with suppress(FileNotFoundError):
+                is_finished = os.path.exists(f"{directory}/treecat.json")
+                rows, found = treecat.load_partial(
+                    directory, whole=None if is_finished else ["table"]
+                )
+                assert not bad & set(rows)
+                if len(rows):
+                    assert_right(rows.tolist(), found)
+        found = run(step, data, plan, **options)
+    assert_right(data["row"].tolist(), found)
+    pd.testing.assert_frame_equal(pd.DataFrame(found["table"]), pd.DataFrame(TABLES[table](data)))

@@ -266,7 +266,7 @@ def test_a_stop_changes_nothing_about_trimming(stop, options, tmp_path):
 @pytest.mark.parametrize("options", [{}, {"max_tokens": 6}])
 def test_ragged_rows_are_stored_as_values_and_offsets(options, tmp_path):
     map_batches(lambda ids: {"tags": ids}, padded(**options), trim=["tags"], directory=tmp_path)
-    names = ["0-tags.offsets.npy", "0-tags.values.npy", "treecat.json"]
+    names = ["0-tags.offsets.npy", "0-tags.values.npy", "treecat.bin", "treecat.json"]
     assert sorted(os.listdir(tmp_path)) == names
     assert np.load(tmp_path / names[0]).tolist() == [0, 1, 4, 6, 10, 11, 13]
     rows, values = treecat.load(tmp_path)["tags"], np.load(tmp_path / names[1], "r+")

@@ -47,6 +47,14 @@ def test_other_libraries_are_loaded():
 def test_a_job_is_resumed(name, batches_left, tmp_path):
     directory, seen = shutil.copytree(STORED / name, tmp_path / name), []
     result = job(directory, seen)
-    assert len(seen) == batches_left
+    assert len(seen) == batches_left + 2  # that are run again
     assert_same(result["y"], 2 * torch.arange(6.0))
     assert_same([result, treecat.load(directory)], [job(None, [])] * 2)
+
+
+@pytest.mark.parametrize("name", ["finished", "unfinished"])
+def test_a_job_is_not_resumed_with_another_step(name, tmp_path, monkeypatch):
+    directory = shutil.copytree(STORED / name, tmp_path / name)
+    monkeypatch.setattr(torch.Tensor, "__rmul__", lambda y, factor: y + factor + 1)
+    with pytest.raises(ValueError, match="another step"):
+        job(directory, [])

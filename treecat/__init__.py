@@ -9,6 +9,8 @@ from ._errors import TreeError
 from ._join.cat import cat, collate, stack
 from ._join.collector import Collector
 from ._map.call import map_batches
+from ._map.failures import FailedRows
+from ._map.partial import load_partial
 from ._storage.manifest import load
 from ._tree.registered import register_node
 from ._whole import convert, describe, to_device
@@ -16,6 +18,7 @@ from ._whole import convert, describe, to_device
 __all__ = [
     "Batches",
     "Collector",
+    "FailedRows",
     "TreeError",
     "cat",
     "collate",
@@ -23,6 +26,7 @@ __all__ = [
     "describe",
     "iter_batches",
     "load",
+    "load_partial",
     "map_batches",
     "num_rows",
     "rebatch",

@@ -1,17 +1,30 @@
 """The generic array, on array-api-compat's namespaces. A library overrides what it does better."""
 
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import array_api_compat
 import numpy as np
 
-from ._backend import Backend, Dtypes, LeafOptions, Reader, ReadRequest, Shape, Summary, Traits
+from ._backend import (
+    Backend,
+    Dtypes,
+    LeafOptions,
+    Reader,
+    ReadRequest,
+    RowValues,
+    Shape,
+    Summary,
+    Traits,
+)
 from ._dtypes import common_name, dtype_name, is_numeric
 from ._errors import Fault
 from ._memory import empty
+
+SLAB_BYTES = 16 * 2**20
+_MOST_SLABS_IN_CHUNK = 2
 
 
 class Layout(NamedTuple):
@@ -40,6 +53,12 @@ def axis_of(shape: Sequence[int], dim: int) -> int:
         remedy = "Pass a dim= that every array has, or one for each path, as in dim={<path>: 0}."
         raise Fault(f"has shape {tuple(shape)}, so there is no dim={dim}", remedy)
     return dim % len(shape)
+
+
+def with_rows_first(values: Any, axis: int) -> RowValues:
+    """A NumPy array without axes counts as one row."""
+    rows: RowValues = np.moveaxis(values, axis, 0) if values.ndim else values[None]
+    return rows
 
 
 def array_noun(shape: Shape) -> str:
@@ -111,6 +130,10 @@ class ArrayBackend(Backend):
             return leaf
         return array_api_compat.to_device(leaf, device)
 
+    def row_values(self, leaf: Any, axis: Any) -> RowValues:
+        host = self.to_host(leaf, force=True)
+        return with_rows_first(self.to_numpy(leaf) if host is None else host[0], axis)
+
     def reader(self, leaf: Any, axis: int, request: ReadRequest) -> Reader:
         return ArrayReader(self, leaf, axis % leaf.ndim, request)
 
@@ -127,6 +150,28 @@ class ArrayBackend(Backend):
         """The stretches of the first axis between the edges, each with that axis at `axis`."""
         parts = [self.take(array, slice(*edge), 0) for edge in pairwise(edges)]
         return [self.namespace(array).moveaxis(part, 0, axis) for part in parts] if axis else parts
+
+    def chunk_rows(self, array: Any) -> int | None:
+        """How much of the first axis is read at once. None if the values are in memory."""
+        return None
+
+    def stand_in(self, array: Any) -> Any:
+        """For an array that has `slabs`: a NumPy array of its shape and dtype, with no memory."""
+        if self.chunk_rows(array) is None or not all(array.shape):
+            return None
+        no_rows = self.to_numpy(self.take(array, slice(0, 0), 0))
+        if no_rows.dtype.hasobject or no_rows.dtype.names or not no_rows.itemsize:
+            return None
+        return np.broadcast_to(np.zeros((), no_rows.dtype), (array.shape[0], *no_rows.shape[1:]))
+
+    def slabs(self, array: Any) -> Iterator[Any]:
+        """Its stretches along the first axis, as NumPy arrays. Few chunks are read twice."""
+        step = max(SLAB_BYTES * array.shape[0] // array.nbytes, 1)
+        chunk = self.chunk_rows(array) or 1
+        if chunk <= _MOST_SLABS_IN_CHUNK * step:
+            step = max(step // chunk, 1) * chunk
+        for start in range(0, array.shape[0], step):
+            yield self.to_numpy(self.take(array, slice(start, start + step), 0))
 
     def dtype_named(self, name: str, like: Any) -> Any:
         """The library's dtype of that name, or None if it has none."""

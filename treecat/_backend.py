@@ -3,7 +3,8 @@
 A method that cannot give the right result raises Fault.
 """
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import pairwise
@@ -40,6 +41,7 @@ class LeafOptions(NamedTuple):
     stack: bool = False  # whether pieces are joined along a new axis
     is_fill_its_own: bool = False  # whether `pad` names exactly this path
     objection: Objection | None = None
+    infers_categories: bool = False  # whether each piece may have taken them from its own values
 
 
 class Summary(NamedTuple):
@@ -68,6 +70,22 @@ class Ragged(NamedTuple):
     lengths: RowNumbers
     library: str = "numpy"  # in which padded batches are wanted
     inner: tuple[RowNumbers, ...] = ()  # for lists of lists: the lengths at each further depth
+
+
+class SameInAllRows(NamedTuple):
+    value: Any
+
+
+# Rows in no library's own form. An array has them along its first axis, and a dict by column.
+type RowValues = npt.NDArray[Any] | list[Any] | Ragged | SameInAllRows | dict[Any, RowValues]
+
+
+def unique_names(names: Iterable[Hashable]) -> Iterator[Hashable]:
+    """For a table's columns. A name that is repeated gets a number."""
+    seen: Counter[Hashable] = Counter()
+    for name in names:
+        yield (name, seen[name]) if seen[name] else name
+        seen[name] += 1
 
 
 class Numbering(IntEnum):
@@ -156,6 +174,9 @@ class Backend:
     def to_device(self, leaf: Any, device: Any) -> Any:
         return leaf
 
+    def require_storable(self, leaf: Any) -> None:
+        """Refuses a leaf of which a file would lose something."""
+
     def require_local(self, leaf: Any) -> None:
         """Before ranks take different rows: refuses a leaf of which each holds only a part."""
 
@@ -167,8 +188,12 @@ class Backend:
         raise NotImplementedError
 
     def identity(self, leaf: Any) -> Any:
-        """The parts by which a job knows its data. Stored jobs need them to stay as they are."""
+        """The parts by which a job of 0.2 knew its data. They must stay as they are."""
         return self.encode(leaf)
+
+    def row_values(self, leaf: Any, axis: Any) -> RowValues:
+        """What the rows hold, whatever the layout, the metadata or the library's version."""
+        return list(self.unstack(leaf, axis))
 
     def is_restored(self, leaf: Any, decoded: Any) -> bool:
         """Whether `decode` gave the leaf back. If not, it is stored in another way."""
@@ -189,6 +214,13 @@ class Backend:
     def map_objects(self, leaf: Any, change: CopyValues) -> Any:
         """Replaces the Python objects in a new leaf, which `take` and `copy` leave shared."""
         return leaf
+
+    def without_categories(self, leaf: Any) -> tuple[Any, dict[int, Any]]:
+        """The leaf with codes in each column that has more categories than rows, and those."""
+        return leaf, {}
+
+    def with_categories(self, leaf: Any, categories: Mapping[int, Any]) -> Any:
+        raise NotImplementedError
 
     def ragged(self, leaf: Any) -> Ragged | list[Any] | None:
         """For `pad=`: rows that may differ in length, packed already or as a list."""

@@ -1,6 +1,6 @@
 """Arrow tables, record batches and arrays."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,10 @@ from .._backend import (
     Reader,
     ReadRequest,
     RowNumbers,
+    RowValues,
     Summary,
     Traits,
+    unique_names,
 )
 from .._errors import Fault, missing_entries
 from .arrow_lists import is_dense, is_ragged, unnested
@@ -61,6 +63,18 @@ def cast(column: Any, dtype: Any) -> Any:
 def _with_schema(table: Any, schema: Any) -> Any:
     columns = [cast(table[field.name], field.type) for field in schema]
     return type(table).from_arrays(columns, schema=schema)
+
+
+def _as_array(column: Any) -> Any:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def _with_columns(leaf: Any, columns: Sequence[Any]) -> Any:
+    """A leaf of the same class and names. The columns may have other types."""
+    if not isinstance(leaf, _TABLES):
+        return columns[0] if isinstance(leaf, pa.Array) else pa.chunked_array(columns)
+    fields = [field.with_type(column.type) for field, column in zip(leaf.schema, columns)]
+    return type(leaf).from_arrays(columns, schema=pa.schema(fields, leaf.schema.metadata))
 
 
 def write_file(table: Any) -> Encoded:
@@ -164,6 +178,39 @@ class Arrow(Backend):
         if parts["class"] == "Table":
             return table
         return table[0].combine_chunks() if parts["class"] == "Array" else table[0]
+
+    def row_values(self, leaf: Any, axis: Any) -> RowValues:
+        if isinstance(leaf, _TABLES):
+            names = unique_names(leaf.schema.names)
+            return {name: self.row_values(column, 0) for name, column in zip(names, leaf.columns)}
+        if pa.types.is_dictionary(leaf.type):
+            return self.row_values(leaf.cast(leaf.type.value_type), 0)
+        if pa.types.is_timestamp(leaf.type) or pa.types.is_duration(leaf.type):
+            return np.asarray(leaf)
+        if (is_ragged(leaf.type) or is_dense(leaf)) and (found := unnested(leaf)) is not None:
+            values, levels = found
+            return Ragged(values, levels[0], inner=tuple(levels[1:])) if levels else values
+        return leaf.to_pylist()  # type: ignore[no-any-return]
+
+    def without_categories(self, leaf: Any) -> tuple[Any, dict[int, Any]]:
+        columns, found = list(leaf.columns) if isinstance(leaf, _TABLES) else [leaf], {}
+        for position, column in enumerate(columns):
+            if pa.types.is_dictionary(column.type):
+                whole = column if isinstance(column, pa.Array) else _as_array(column)
+                if len(whole.dictionary) > len(whole):
+                    found[position] = whole.dictionary, column.type.ordered
+                    columns[position] = whole.indices
+        return _with_columns(leaf, columns) if found else leaf, found
+
+    def with_categories(self, leaf: Any, categories: Mapping[int, Any]) -> Any:
+        columns = list(leaf.columns) if isinstance(leaf, _TABLES) else [leaf]
+        for position, (dictionary, is_ordered) in categories.items():
+            codes = columns[position]
+            codes = codes if isinstance(codes, pa.Array) else _as_array(codes)
+            columns[position] = pa.DictionaryArray.from_arrays(
+                codes, dictionary, ordered=is_ordered
+            )
+        return _with_columns(leaf, columns)
 
     def is_restored(self, leaf: Any, decoded: Any) -> bool:
         """A file holds Arrow's own buffers, so only a type can be lost."""

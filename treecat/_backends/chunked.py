@@ -90,6 +90,10 @@ class Chunked(NumPy):
             else:
                 yield from (positions[part] for _, part in by_chunk(gaps_before[within]))
 
+    def chunk_rows(self, array: Any) -> int | None:
+        first_row = np.zeros(1, np.int64)
+        return self._chunk_numbers(array, first_row, 0)[1] if self._source(array).shape else None
+
     def copy(self, leaf: Any) -> Any:
         return self.to_numpy(leaf)
 

@@ -16,6 +16,7 @@ from .._backend import (
     Reader,
     ReadRequest,
     RowNumbers,
+    RowValues,
     Summary,
 )
 from .._errors import Fault, Path, missing_entries
@@ -169,7 +170,13 @@ class Datasets(Backend):
     def encode(self, leaf: Any) -> Any:
         if not isinstance(leaf, Loaded):
             return NotImplemented
-        return arrow.write_file(leaf.table), leaf.format["type"], leaf.keys  # for a fingerprint
+        return arrow.write_file(leaf.table), leaf.format["type"], leaf.keys  # for `identity`
+
+    def row_values(self, leaf: Any, axis: Any) -> RowValues:
+        """As they are stored, since a transform may be slow or random."""
+        view = _view(leaf)
+        table = view.table if view.indices is None else view.select(slice(None)).table
+        return arrow.BACKEND.row_values(table, 0)
 
     def reader(self, leaf: Any, axis: int, request: ReadRequest) -> Reader:
         if isinstance(leaf, Loaded):

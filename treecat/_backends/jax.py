@@ -1,7 +1,8 @@
 """JAX arrays and tracers. JAX compiles for each new list of shapes, so the aim is few of them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from itertools import batched, chain, islice
 from typing import Any
@@ -19,6 +20,7 @@ from .._backend import (
     LeafOptions,
     Reader,
     ReadRequest,
+    RowValues,
     Shape,
     Summary,
     Traits,
@@ -166,6 +168,11 @@ class Jax(ArrayBackend):
     def encode(self, leaf: Any) -> Any:
         return {"key": jax.random.key_data(leaf), "impl": str(jax.random.key_impl(leaf))}
 
+    def row_values(self, leaf: Any, axis: Any) -> RowValues:
+        if isinstance(leaf.dtype, np.dtype):
+            return super().row_values(leaf, axis)
+        return super().row_values(jax.random.key_data(leaf), axis % max(leaf.ndim, 1))
+
     def decode(self, parts: Any) -> Any:
         return jax.random.wrap_key_data(parts["key"], impl=parts["impl"])
 
@@ -280,6 +287,18 @@ class _Sparse(Refused):
 
 BACKEND = Jax("jax")
 SPARSE = _Sparse("jax", "Call todense() on it first, or pass whole=[<path>].")
+
+
+def thread_settings() -> Callable[[ExitStack], None]:
+    """What gives another thread this one's precision and default device, until the stack ends."""
+    settings: Any = jax.enable_x64, jax.default_device, jax.default_matmul_precision
+    values = [setting.value for setting in settings]
+
+    def enter(stack: ExitStack) -> None:
+        for setting, value in zip(settings, values):
+            stack.enter_context(setting(value))
+
+    return enter
 
 
 def is_compiling() -> bool:

@@ -9,7 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from .._array import PLAIN_LAYOUT, ArrayBackend, ArrayReader, Host, Layout, along, resized
+from .._array import (
+    PLAIN_LAYOUT,
+    ArrayBackend,
+    ArrayReader,
+    Host,
+    Layout,
+    along,
+    resized,
+    with_rows_first,
+)
 from .._backend import (
     Backend,
     CopyValues,
@@ -18,6 +27,7 @@ from .._backend import (
     RandomSource,
     Reader,
     ReadRequest,
+    RowValues,
     Shape,
     Traits,
 )
@@ -164,6 +174,15 @@ class NumPy(ArrayBackend):
     def identity(self, leaf: Any) -> Any:
         parts = self.encode(leaf)
         return parts if parts is NotImplemented else {k: parts[k] for k in parts if k != "text"}
+
+    def row_values(self, leaf: Any, axis: Any) -> RowValues:
+        if is_masked(leaf):
+            parts = {
+                "data": leaf.filled(np.zeros((), leaf.dtype)),
+                "mask": np.ma.getmaskarray(leaf),
+            }
+            return {name: self.row_values(part, axis) for name, part in parts.items()}
+        return with_rows_first(as_bits(np.asarray(self.to_numpy(leaf))), axis)
 
     def is_restored(self, leaf: Any, decoded: Any) -> bool:
         is_hard = [getattr(each, "hardmask", False) for each in (leaf, decoded)]

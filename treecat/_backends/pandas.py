@@ -1,6 +1,7 @@
 """pandas DataFrames, Series, indexes and extension arrays, always by position."""
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -17,12 +18,13 @@ from .._backend import (
     Ragged,
     Reader,
     ReadRequest,
+    RowValues,
     Summary,
     Traits,
 )
 from .._dtypes import NUMPY_DTYPES, common_name
 from .._errors import Fault
-from . import pandas_arrow, pandas_files
+from . import pandas_arrow, pandas_files, pandas_values
 from .numpy import NUMPY
 from .pandas_arrow import is_arrow, to_arrow, with_own_buffers, with_values
 from .registry import backend_named
@@ -55,16 +57,24 @@ def _dtypes(leaf: Any) -> dict[Hashable, Any]:
     return dict(zip(leaf.columns.tolist(), leaf.dtypes.tolist(), strict=True))
 
 
-def _all_categories(found: Iterable[Any]) -> Any:
+def _all_categories(found: Iterable[Any], are_inferred: bool) -> Any:
+    """pandas sorts the categories that it infers, and so it would for all pieces at once."""
     distinct = {id(dtype): dtype for dtype in found if isinstance(dtype, pd.CategoricalDtype)}
     indexes = [dtype.categories for dtype in distinct.values()]
     first, *others = [index for index in indexes if len(index)] or indexes
-    return pd.CategoricalDtype(first.append(others).unique())
+    union = first.append(others).unique()
+    if are_inferred and all(index.is_monotonic_increasing for index in indexes):
+        with suppress(TypeError):
+            union = union.sort_values()
+    return pd.CategoricalDtype(union)
 
 
 def _codes(column: Any, dtype: Any) -> Any:
     """The column's codes among all categories, in a time that does not grow with their number."""
     values = pd.Categorical(column)
+    if len(values.categories) > len(values):
+        found = values.categories.take(values.codes.clip(0))
+        return np.where(values.codes < 0, -1, dtype.categories.get_indexer(found))
     return np.append(dtype.categories.get_indexer(values.categories), -1)[values.codes]
 
 
@@ -172,7 +182,7 @@ class Pandas(Backend):
     def concat(self, pieces: Sequence[Any], options: LeafOptions, dtypes: Dtypes) -> Any:
         first = pieces[0]
         if not isinstance(first, pd.DataFrame):
-            return self._concat_columns(pieces, dtypes[None])
+            return self._concat_columns(pieces, dtypes[None], options)
         categorical = [name for name, dtype in dtypes.items() if isinstance(dtype, _Categories)]
         plain = {name: dtype for name, dtype in dtypes.items() if name not in categorical}
         frames = [piece[list(plain)] for piece in pieces] if categorical else pieces
@@ -180,7 +190,7 @@ class Pandas(Backend):
         joined = _concat(frames) if len(frames) > 1 else self.copy(frames[0])
         for name in categorical:
             joined[name] = self._concat_columns(
-                [piece[name].array for piece in pieces], dtypes[name]
+                [piece[name].array for piece in pieces], dtypes[name], options
             )
         return joined if joined.columns.tolist() == list(dtypes) else joined[list(dtypes)].copy()
 
@@ -201,10 +211,10 @@ class Pandas(Backend):
         )
         return _concat(pieces) if are_alike else None
 
-    def _concat_columns(self, pieces: Sequence[Any], dtype: Any) -> Any:
+    def _concat_columns(self, pieces: Sequence[Any], dtype: Any, options: LeafOptions) -> Any:
         first = pieces[0]
         if isinstance(dtype, _Categories):
-            dtype = _all_categories(piece.dtype for piece in pieces)
+            dtype = _all_categories((piece.dtype for piece in pieces), options.infers_categories)
             codes = [_codes(piece, dtype) for piece in pieces]
             values = pd.Categorical.from_codes(np.concatenate(codes), dtype=dtype)
             if isinstance(first, pd.Series):
@@ -227,6 +237,15 @@ class Pandas(Backend):
 
     def identity(self, leaf: Any) -> Any:
         return pandas_files.values_of(leaf)
+
+    def row_values(self, leaf: Any, axis: Any) -> RowValues:
+        return pandas_values.row_values(leaf)
+
+    def without_categories(self, leaf: Any) -> tuple[Any, dict[int, Any]]:
+        return pandas_values.without_categories(leaf)
+
+    def with_categories(self, leaf: Any, categories: Mapping[int, Any]) -> Any:
+        return pandas_values.with_categories(leaf, categories)
 
     def is_restored(self, leaf: Any, decoded: Any) -> bool:
         return pandas_files.is_same(leaf, decoded)

@@ -1,7 +1,7 @@
 """Polars DataFrames and Series."""
 
 import io
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,14 @@ from .._backend import (
     Reader,
     ReadRequest,
     RowNumbers,
+    RowValues,
     Summary,
     Traits,
 )
 from .._dtypes import common_name, is_numeric
 from .._errors import Fault, missing_entries
+
+MAPPED_BYTES = 2**20  # a smaller file is read sooner than pyarrow is imported
 
 
 def _name(dtype: Any) -> str:
@@ -87,6 +90,21 @@ def _common_nested_dtype(typed: Sequence[Any]) -> Any:
     return None if any(field is None for field in fields.values()) else pl.Struct(fields)
 
 
+def _with_columns(leaf: Any, columns: list[Any]) -> Any:
+    return columns[0] if isinstance(leaf, pl.Series) else leaf.with_columns(columns)
+
+
+def _mapped(data: Any) -> Any:
+    """A frame on the very bytes of an Arrow file, which Polars itself would copy. Or else None."""
+    try:
+        import pyarrow
+
+        table = pyarrow.ipc.open_file(pyarrow.py_buffer(data)).read_all()
+    except ImportError, NotImplementedError:  # Arrow has no 128-bit integers
+        return None
+    return None if "" in table.column_names else pl.from_arrow(table, rechunk=False)
+
+
 class Polars(Backend):
     library = "polars"
 
@@ -128,8 +146,36 @@ class Polars(Backend):
         return {"class": type(leaf).__name__, "file": Encoded(file.getbuffer(), "arrow")}
 
     def decode(self, parts: Any) -> Any:
-        frame = pl.read_ipc(bytes(parts["file"].data))
+        data = parts["file"].data
+        frame = _mapped(data) if len(data) >= MAPPED_BYTES else None
+        frame = pl.read_ipc(bytes(data)) if frame is None else frame
         return frame.to_series() if parts["class"] == "Series" else frame
+
+    def row_values(self, leaf: Any, axis: Any) -> RowValues:
+        if isinstance(leaf, pl.DataFrame):
+            return {column.name: self.row_values(column, 0) for column in leaf.get_columns()}
+        if isinstance(leaf.dtype, (pl.Datetime, pl.Duration)):
+            return leaf.to_numpy()  # type: ignore[no-any-return]
+        is_of_numbers = is_numeric(_name(_innermost(leaf.dtype, (pl.List, pl.Array))))
+        if is_of_numbers and (found := _unnested(leaf)) is not None:
+            values, levels = found
+            return Ragged(values, levels[0], inner=tuple(levels[1:])) if levels else values
+        return leaf.to_list()  # type: ignore[no-any-return]
+
+    def without_categories(self, leaf: Any) -> tuple[Any, dict[int, Any]]:
+        columns, found = [leaf] if isinstance(leaf, pl.Series) else leaf.get_columns(), {}
+        for position, column in enumerate(columns):
+            if isinstance(column.dtype, pl.Enum) and len(column.dtype.categories) > len(column):
+                found[position], columns[position] = column.dtype, column.to_physical()
+        return _with_columns(leaf, columns) if found else leaf, found
+
+    def with_categories(self, leaf: Any, categories: Mapping[int, Any]) -> Any:
+        columns = [leaf] if isinstance(leaf, pl.Series) else leaf.get_columns()
+        for position, dtype in categories.items():
+            columns[position] = (
+                dtype.categories.gather(columns[position]).cast(dtype).alias(columns[position].name)
+            )
+        return _with_columns(leaf, columns)
 
     def is_restored(self, leaf: Any, decoded: Any) -> bool:
         traits = [self.traits(each, LeafOptions()) for each in (leaf, decoded)]

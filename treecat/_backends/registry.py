@@ -4,6 +4,7 @@ import enum
 import importlib
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from types import ModuleType, SimpleNamespace
 from typing import Any, TypeGuard
 
@@ -39,11 +40,10 @@ _LIBRARIES = (
     ("datasets.arrow_dataset", ("Dataset", "Column"), "datasets"),
     (f"{__package__}.datasets", ("View",), "datasets"),
     (f"{__package__}.transformers", ("Encodings",), "transformers"),
-    (f"{__package__}.trimmed", ("Trimmed",), "trimmed"),
 )
 _BY_LIBRARY = {
     **{name: name for name in ("numpy", "torch", "jax", "pandas", "polars", "scipy", "dask")},
-    **{name: name for name in ("tensordict", "xarray", "trimmed")},
+    **{name: name for name in ("tensordict", "xarray")},
     "pyarrow": "arrow",
     "tokenizers": "transformers",
 }
@@ -236,6 +236,11 @@ def uploader(device: Any) -> Callable[[Any], Any] | None:
 
 def is_jax_compiling() -> bool:
     return sys.modules.get("jax") is not None and bool(_file("jax").is_compiling())
+
+
+def thread_settings() -> list[Callable[[ExitStack], None]]:
+    """For each loaded library, what gives another thread this one's modes, until the stack ends."""
+    return [_file(name).thread_settings() for name in ("torch", "jax") if sys.modules.get(name)]
 
 
 def process_group() -> tuple[int, int]:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import numpy as np
 import scipy.sparse
 
 from .._array import ArrayBackend, Host
@@ -10,8 +11,10 @@ from .._backend import (
     Backend,
     Dtypes,
     LeafOptions,
+    Ragged,
     Reader,
     ReadRequest,
+    RowValues,
     Shape,
     Summary,
     Traits,
@@ -102,6 +105,14 @@ class SciPy(ArrayBackend):
 
     def full(self, shape: Shape, fill: Any, like: Any) -> Any:
         return type(like)(shape, dtype=like.dtype)
+
+    def row_values(self, leaf: Any, axis: Any) -> RowValues:
+        leaf = leaf.reshape(-1, 1) if leaf.ndim == 1 else leaf.T if axis % 2 else leaf
+        rows = leaf.tocsr(copy=True)
+        rows.sum_duplicates()
+        rows.eliminate_zeros()
+        lengths = np.diff(rows.indptr).astype(np.int64)
+        return {"at": Ragged(rows.indices, lengths), "values": Ragged(rows.data, lengths)}
 
     def to_numpy(self, array: Any) -> Any:
         problem = "is a SciPy sparse array, which no other library holds"

@@ -7,7 +7,17 @@ import tensordict
 import torch
 
 from .._array import along, axis_of, resized
-from .._backend import Backend, Dtypes, LeafOptions, Reader, ReadRequest, Summary, Traits
+from .._backend import (
+    Backend,
+    Dtypes,
+    LeafOptions,
+    Reader,
+    ReadRequest,
+    RowValues,
+    SameInAllRows,
+    Summary,
+    Traits,
+)
 from .._dtypes import dtype_name
 from .._errors import Fault
 from .torch import BACKEND as TORCH
@@ -101,6 +111,20 @@ class TensorDict(Backend):
         others = {key: value for key, value in entries.items() if tensordict.is_non_tensor(value)}
         entries |= {key: value.tolist() for key, value in others.items()}
         return {"entries": entries, "lists": list(others), "batch_size": tuple(leaf.batch_size)}
+
+    def row_values(self, leaf: Any, axis: Any) -> RowValues:
+        if not leaf.batch_size:
+            return SameInAllRows(leaf.to_dict())
+        rows, found = leaf.transpose(0, axis % leaf.ndim), {}
+        for key in rows.keys():  # noqa: SIM118
+            entry = rows.get(key)
+            if tensordict.is_non_tensor(entry):
+                found[key] = entry.tolist()
+            else:
+                found[key] = (TORCH if isinstance(entry, torch.Tensor) else self).row_values(
+                    entry, 0
+                )
+        return found
 
     def decode(self, parts: Any) -> Any:
         device = "cpu" if parts.get("has_device") else None

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .._backend import Backend, Dtypes, LeafOptions, Summary, Traits
+from .._backend import Backend, Dtypes, LeafOptions, RowValues, SameInAllRows, Summary, Traits
 from .python import ROWS, Scalar
 from .registry import backend_for
 
@@ -84,6 +84,9 @@ class _EncodingsBackend(Backend):
 
     def encode(self, leaf: Any) -> Any:
         return leaf.rows and [row.__getstate__().decode() for row in leaf.rows], leaf.width
+
+    def row_values(self, leaf: Any, axis: Any) -> RowValues:
+        return SameInAllRows(None)  # the token ids beside them say what they hold
 
     def decode(self, parts: Any) -> Any:
         states, width = parts

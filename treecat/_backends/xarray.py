@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from .._array import axis_of
-from .._backend import Backend, Dtypes, LeafOptions, Summary, Traits
+from .._backend import Backend, Dtypes, LeafOptions, RowValues, SameInAllRows, Summary, Traits
 from .._errors import Fault, listing
 from .numpy import NUMPY
 
@@ -151,6 +151,15 @@ class Xarray(Backend):
 
     def identity(self, leaf: Any) -> Any:
         return _parts(leaf, _values)
+
+    def row_values(self, leaf: Any, axis: Any) -> RowValues:
+        name = _row_dimension(leaf, axis)
+        return {
+            key: variable.transpose(name, ...).values
+            if name in variable.dims
+            else SameInAllRows(variable.values)
+            for key, variable in _variables(leaf).items()
+        }
 
     def decode(self, parts: Any) -> Any:
         leaf: Any

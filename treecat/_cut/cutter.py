@@ -45,14 +45,18 @@ class Cutter:
 
     def measure(self) -> Data:
         """The data as it is now, or else as it was when it had to be read into a copy."""
-        try:
-            data = self._read or measure(self._tree, self.options, self._prefers_rows)
-        except Fault as fault:
-            raise explain(fault) from None
+        data = self._read or self.as_given()
         self.rows = data.rows
         if data.schema.has_read_files:
             self._tree = data.schema.structure.build(data.leaves)
         return data
+
+    def as_given(self) -> Data:
+        """The data as the user holds it, before `shape`."""
+        try:
+            return measure(self._tree, self.options, self._prefers_rows)
+        except Fault as fault:
+            raise explain(fault) from None
 
     def shape(self, data: Data) -> Data:
         """For `pad` and `to`: takes tables apart, and packs ragged rows that are not stored."""
@@ -97,7 +101,6 @@ class Cutter:
             device = resolve_device(device)
             upload = uploader(device) if self._prefetch else None
         shaping = Shaping(self.options, bool(self.to), self.widths) if self._is_shaped else None
-        log = log if self.pads else None
         delivery = Delivery(self._copy, shaping, target, device, self._prefetch, upload, log)
         try:
             return iter(Loop(data, epoch, delivery, threads).batches())

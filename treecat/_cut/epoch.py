@@ -27,6 +27,26 @@ class Epoch(NamedTuple):
     def rows(self, start: int, stop: int) -> RowNumbers:
         return np.arange(start, stop) if self.order is None else self.order[start:stop]
 
+    def all_rows(self) -> RowNumbers:
+        return self.rows(self.edges[0], self.stop)
+
+    def batch(self, number: int) -> RowNumbers:
+        return self.rows(self.edges[number], min(self.edges[number + 1], self.stop))
+
+    def is_ascending(self) -> bool:
+        if self.order is None:
+            return True
+        rows = self.all_rows()
+        return bool((rows[1:] >= rows[:-1]).all())
+
+    def has_each_row_once(self, rows: int) -> bool:
+        """Of data with so many."""
+        if self.row_count != rows or self.order is None:
+            return self.row_count == rows == self.stop
+        is_there, own = np.zeros(rows + 1, bool), self.all_rows()
+        is_there[own if own.max(initial=0) < rows else rows] = True
+        return bool(is_there[:-1].all())
+
     def edge_array(self) -> RowNumbers:
         edges = self.edges
         found = (
@@ -89,6 +109,21 @@ def of_sizes(order: RowNumbers, sizes: RowNumbers) -> Epoch:
     if len(sizes) and (sizes[:-1] == sizes[0]).all() and sizes[-1] <= sizes[0]:
         return fixed(order, 0, len(order), int(sizes[0]))
     return Epoch(order, [0, *np.cumsum(sizes).tolist()], len(order))
+
+
+def of_rows(order: RowNumbers, sizes: RowNumbers) -> Epoch:
+    """`of_sizes`, but with no order for consecutive rows, which are quicker to read."""
+    if not len(order) or order[-1] - order[0] != len(order) - 1 or (order[1:] <= order[:-1]).any():
+        return of_sizes(order, sizes)
+    first, edges = int(order[0]), of_sizes(order, sizes).edges
+    if isinstance(edges, range):
+        return fixed(None, first, first + len(order), edges.step)
+    return Epoch(None, [first + edge for edge in edges], first + len(order))
+
+
+def of_batches(batches: Sequence[RowNumbers]) -> Epoch:
+    sizes = np.fromiter(map(len, batches), np.int64, len(batches))
+    return of_rows(np.concat([sizes[:0], *batches]), sizes)
 
 
 def rows_within(lengths: RowNumbers, max_tokens: float, size: int | None) -> RowNumbers:

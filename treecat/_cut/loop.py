@@ -53,7 +53,7 @@ class Delivery(NamedTuple):
     device: Any
     prefetch: int
     upload: Step | None  # how the prefetching thread may move a batch
-    log: ExtentLog | None  # where to say how each batch was padded
+    log: ExtentLog | None  # for a job: where to say how each batch was padded
 
     def steps(self, is_ahead: bool, source: Backend) -> tuple[list[Step], list[Step]]:
         """What a prefetching thread may do with a batch, and what only the user's may."""
@@ -81,7 +81,7 @@ class Loop:
 
     def batches(self) -> Iterable[Any]:
         readers, depth = self._readers(), self._delivery.prefetch
-        if self._delivery.log is not None:
+        if self._delivery.log is not None and self._delivery.shaping is not None:
             self._delivery.log.update({at: deque() for at in readers})
         stored = {at: reader for at, reader in readers.items() if reader.is_stored}
         ahead = {at for at, reader in readers.items() if depth and reader.is_thread_safe}
@@ -99,12 +99,14 @@ class Loop:
         if ahead:
             ready = self._prefetched(zip(*(columns[at] for at in sorted(ahead))), depth)
             columns |= dict.fromkeys(ahead, chain.from_iterable(ready))
-        return self._schema.structure.build_each(
-            [
-                self._then(at, columns[at], late[at]) if at in columns else self._passed_on(at)
-                for at in range(len(self._data.leaves))
-            ]
-        )
+        leaves = [
+            self._then(at, columns[at], late[at]) if at in columns else self._passed_on(at)
+            for at in range(len(self._data.leaves))
+        ]
+        structure = self._schema.structure
+        if self._delivery.log is not None:  # `zip` would keep a batch that ran out of memory
+            return map(lambda *parts: structure.build(parts), *leaves)
+        return structure.build_each(leaves)
 
     def _readers(self) -> dict[int, Reader]:
         data, schema, epoch = self._data, self._schema, self._epoch

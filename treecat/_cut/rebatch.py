@@ -65,7 +65,7 @@ class _Rebatcher(Joiner):
         self._carried: list[list[Any]] = []  # the start of the next batch, in pieces
         self._carried_rows = 0
 
-    def keep(self, leaves: Sequence[Any], index: int, note: Any) -> Sequence[Any]:
+    def keep(self, leaves: Sequence[Any], index: int, note: Any) -> None:
         leaves = self.check(leaves, index)
         lengths = self.schema.map(self._length, self.columns, leaves)
         rows = common_length(self.schema, lengths, "item")
@@ -78,7 +78,6 @@ class _Rebatcher(Joiner):
                     Fault("has one value without rows", remedy, "has another"), at
                 )
         self._chunks.append((leaves, rows))
-        return leaves
 
     def _length(self, column: Any, leaf: Any) -> int | None:
         if not column.has_rows:

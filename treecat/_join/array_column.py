@@ -1,6 +1,6 @@
 """The column of arrays. A stream's plain pieces go to a buffer, a file, or into the result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path as FilePath
 from typing import Any, NamedTuple
 
@@ -8,6 +8,8 @@ import numpy as np
 
 from .._array import PLAIN_LAYOUT, ArrayBackend, Host, along
 from .._backend import LeafOptions, Shape
+from .._backends.numpy import NUMPY, as_bits
+from .._backends.registry import backend_for
 from .._storage.buffer import ByteBuffer, NamedFile, ScratchFile
 from .._storage.manifest import ResultWriter, Written
 from .._storage.npy import HEADER_BYTES, filled_file, finish_file
@@ -30,16 +32,9 @@ class ArrayColumn(CheckedArrays):
     """`parts` holds runs, and whole pieces for arrays that are more than their bits."""
 
     def __init__(
-        self,
-        backend: ArrayBackend,
-        first: Any,
-        options: LeafOptions,
-        plan: JoinPlan,
-        position: int = 0,
+        self, backend: ArrayBackend, first: Any, options: LeafOptions, plan: JoinPlan
     ) -> None:
         super().__init__(backend, first, options, plan)
-        self.latest: tuple[Host, ByteBuffer, int] | None = None  # for a journal
-        self._position = position
         self._length = 0  # along the joined axis
         self._buffer: ByteBuffer | None = None
         self._allocated: _Allocated | None = None
@@ -61,14 +56,24 @@ class ArrayColumn(CheckedArrays):
                     else:
                         self._allocated.assembly.put(values, self._length)
                     self._length += len(values)
-                    return
-        directory = self.plan.directory
-        located = directory and directory.located.get(id(piece))
-        self._expected = self.latest = None
+                    return None
+        self._expected = None
+        source = backend_for(type(piece))
+        if self.plan.directory is not None and isinstance(source, ArrayBackend):
+            stand_in = source.stand_in(piece) if self.backend in (source, NUMPY) else None
+            if stand_in is not None:
+                self.admit(piece if source is self.backend else stand_in, index)
+                return self._keep_slabs(stand_in, source.slabs(piece))
         admitted = self.admit(piece, index)
-        self._keep(admitted, admitted is piece, located and admitted is piece and located[1:])
+        return self._keep(admitted, admitted is piece)
 
-    def _keep(self, piece: Any, is_unchanged: bool, located: Any) -> None:
+    def _keep_slabs(self, stand_in: Any, slabs: Iterable[Any]) -> None:
+        """For a piece that may be larger than memory."""
+        values = as_bits(stand_in[None] if self.options.stack else stand_in)
+        self._append_run(values, stand_in.dtype, PLAIN_LAYOUT, map(as_bits, slabs))
+        self._length += 1 if self.options.stack else stand_in.shape[self.axis]
+
+    def _keep(self, piece: Any, is_unchanged: bool) -> None:
         directory, is_stacked = self.plan.directory, self.options.stack
         host = self.backend.to_host(piece, force=directory is not None)
         length = 1 if is_stacked else 0 if piece.shape == EMPTY else piece.shape[self.axis]
@@ -80,15 +85,11 @@ class ArrayColumn(CheckedArrays):
             values = values[None] if is_stacked else values
             layout = layout._replace(axes=None) if directory or is_stacked else layout
             if not self._put_in_result(values, dtype, layout):
-                buffer, start = self._append_run(values, dtype, layout, located)
-                if directory is not None and directory.keeps_journal:
-                    self.latest = host, buffer, start
+                self._append_run(values, dtype, layout)
             is_plain = (
                 is_unchanged and layout == host[2] and not layout.axes and not layout.subclass
             )
-            has_own_buffer = directory is None or not (
-                directory.keeps_journal or self.plan.is_reused
-            )
+            has_own_buffer = directory is None or not self.plan.is_reused
             if is_plain and has_own_buffer and values.size and (is_stacked or not self.axis):
                 self._expected = type(piece), (dtype, layout), values.shape[1:], self._buffer
         self._length += length
@@ -114,19 +115,18 @@ class ArrayColumn(CheckedArrays):
         return True
 
     def _append_run(
-        self, values: Any, dtype: Any, layout: Any, located: Any
-    ) -> tuple[ByteBuffer, int]:
-        if not located:
-            if self._buffer is None:
-                directory = self.plan.directory
-                self._buffer = directory.buffer_for(self._position) if directory else ByteBuffer()
-            located = self._buffer, self._buffer.size
-            self._buffer.append(values if layout.axes is None else values.transpose(layout.axes))
-        run = Run(located[0], located[1], values.shape, values.dtype, dtype, layout)
+        self, values: Any, dtype: Any, layout: Any, slabs: Iterable[Any] | None = None
+    ) -> None:
+        """With `slabs`, those have the bytes, and `values` only the shape."""
+        if self._buffer is None:
+            directory = self.plan.directory
+            self._buffer = directory.new_buffer() if directory else ByteBuffer()
+        run = Run(self._buffer, self._buffer.size, values.shape, values.dtype, dtype, layout)
+        for part in [values] if slabs is None else slabs:
+            self._buffer.append(part if layout.axes is None else part.transpose(layout.axes))
         if not (self._is_by_rows and self._open and self._last_run().is_continued_by(run)):
             self._close_run()
             self._open, self._open_from = run, self._length
-        return located  # type: ignore[no-any-return]
 
     @property
     def _is_by_rows(self) -> bool:
@@ -144,7 +144,7 @@ class ArrayColumn(CheckedArrays):
             order = self.plan.destinations
             rows = slice(self._length) if order is None else order[: self._length]
             values, length, self._length = assembly.target[along(self.axis, rows)], self._length, 0
-            self._append_run(values, *like[1:], None)
+            self._append_run(values, *like[1:])
             self._length = length
         if self._open is not None:
             self.parts.append(self._last_run())

@@ -1,7 +1,7 @@
 """The one join: of a list of items or a stream, along an axis that they have or a new one."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,37 +9,39 @@ from .._array import ArrayBackend
 from .._backend import Backend, LeafOptions
 from .._backends.python import ROWS, WHOLE
 from .._backends.registry import backend_for, convert_array, is_convertible
-from .._errors import Fault, Path
+from .._errors import Fault
 from .._storage.npy import file_stem
 from .._tree.leaves import copy_leaf, copy_values, map_leaves, move_tree
 from .._tree.lookahead import MOST_ITEMS, EmptyLists, Lookahead
-from .._tree.schema import Decision, Schema, flatten
+from .._tree.schema import Schema, flatten
 from .array_column import ArrayColumn
 from .column import Column, RowsColumn, ValueColumn
 from .files import result_in_files
 from .plan import JoinPlan
+from .rows_in_files import RowsInFiles
 from .sample_column import ListSamples, ScalarSamples, TableSamples
 from .table_column import TableColumn
 
 JoinColumn = Callable[[Backend, Sequence[Any], LeafOptions, JoinPlan], Any]
 
 
-def column_for(
-    backend: Backend, first: Any, options: LeafOptions, plan: JoinPlan, position: int = 0
-) -> Column:
+def column_for(backend: Backend, first: Any, options: LeafOptions, plan: JoinPlan) -> Column:
     if isinstance(backend, ArrayBackend):
         target = plan.target
         if backend.is_handle:  # it is read, and joined as what it holds
-            first = backend.to_numpy(first)
+            stand_in = None if plan.directory is None else backend.stand_in(first)
+            first = backend.to_numpy(first) if stand_in is None else stand_in
             backend = backend_for(type(first))  # type: ignore[assignment]
         if target is not None and target.shares_results and _goes_to(target, backend, first):
             backend, first = target, convert_array(first, backend, target)
-        return ArrayColumn(backend, first, options, plan, position)
+        return ArrayColumn(backend, first, options, plan)
     cls: type[Column]
     if not backend.has_rows:
         cls = ScalarSamples if options.stack and backend is not WHOLE else ValueColumn
+    elif backend is ROWS and options.stack:
+        cls = ListSamples
     elif backend is ROWS:
-        cls = ListSamples if options.stack else RowsColumn
+        cls = RowsColumn if plan.directory is None else RowsInFiles
     else:
         cls = TableSamples if options.stack and not backend.stacks else TableColumn
     return cls(backend, first, options, plan)
@@ -76,7 +78,7 @@ def join_items(items: Sequence[Any], plan: JoinPlan, join: JoinColumn = join_col
     """Items that are all at hand, a column at a time. They must be on their device already."""
     options = plan.options
     try:
-        schema, _ = flatten(items[0], options, "stack" if options.stack else "join", plan.decisions)
+        schema, _ = flatten(items[0], options, "stack" if options.stack else "join")
         if schema.unread or options.varies:
             schema = _read_lists(items, plan)
         columns = schema.structure.columns(items)
@@ -95,7 +97,7 @@ def join_items(items: Sequence[Any], plan: JoinPlan, join: JoinColumn = join_col
 
 
 def _read_lists(items: Sequence[Any], plan: JoinPlan) -> Schema:
-    lookahead = Lookahead(plan.options, plan.decisions)
+    lookahead = Lookahead(plan.options, {})
     for item in items[:MOST_ITEMS]:
         lookahead.add(item)
         if lookahead.is_decided:
@@ -120,28 +122,27 @@ class Joiner:
     schema: Schema
     _empty_lists: EmptyLists
 
-    def __init__(self, plan: JoinPlan) -> None:
+    def __init__(self, plan: JoinPlan, first_rows: int | None = None) -> None:
+        """`first_rows` is what the first item is known to have, or `ANY_ROWS`."""
         self.plan = plan
         self.count = 0
         self.columns: list[Column] = []
-        self.decisions: Mapping[Path, Decision] = {}
-        self._lookahead: Lookahead | None = Lookahead(plan.options, plan.decisions, plan.batch_rows)
+        self._lookahead: Lookahead | None = Lookahead(plan.options, {}, first_rows)
         self._notes: tuple[Any, ...] = ()
 
-    def add(self, item: Any, rows: int | None = None, note: Any = None) -> Sequence[Any] | None:
-        """Gives the leaves that were kept, or None if the item is held. `rows` is its row count."""
+    def add(self, item: Any, rows: int | None = None, note: Any = None) -> None:
+        """`rows` is the item's row count, if that is known."""
         index = self.count
         try:
             if self._lookahead is None:
-                leaves = self._append(item, index, rows, note)
+                self._append(item, index, rows, note)
             else:
-                leaves = self._look(copy.copy(self._lookahead), item, rows, note)
+                self._look(copy.copy(self._lookahead), item, rows, note)
         except Fault as fault:
             raise fault.in_item(index if fault.index is None else fault.index) from None
         self.count = index + 1
-        return leaves
 
-    def _look(self, lookahead: Lookahead, item: Any, rows: int | None, note: Any) -> Any:
+    def _look(self, lookahead: Lookahead, item: Any, rows: int | None, note: Any) -> None:
         lookahead.add(item, rows)
         self._notes += (note,)
         if lookahead.is_decided:
@@ -174,9 +175,9 @@ class Joiner:
     def column_for(
         self, backend: Backend, first: Any, options: LeafOptions, plan: JoinPlan, position: int
     ) -> Column:
-        return column_for(backend, first, options, plan, position)
+        return column_for(backend, first, options, plan)
 
-    def _begin(self, lookahead: Lookahead) -> Any:
+    def _begin(self, lookahead: Lookahead) -> None:
         self._make_columns(lookahead, self.plan)
         if self.plan.directory is not None:
             stems = zip(map(file_stem, range(len(self.columns)), self.schema.paths()), self.columns)
@@ -185,37 +186,35 @@ class Joiner:
             )
         for index, ((item, rows), note) in enumerate(zip(lookahead.items, self._notes)):
             try:
-                leaves = self._append(item, index, rows, note)
+                self._append(item, index, rows, note)
             except Fault as fault:
                 raise fault.in_item(index if fault.index is None else fault.index) from None
-        self.decisions, self._lookahead, self._notes = lookahead.decisions, None, ()
-        return leaves
+        self._lookahead, self._notes = None, ()
 
     def check(self, leaves: Sequence[Any], index: int) -> list[Any]:
         """An item's leaves as they would be joined. Nothing is kept."""
         return self.schema.map(lambda c, leaf: c.admit(leaf, index), self.columns, leaves)
 
-    def _append(self, item: Any, index: int, rows: int | None, note: Any) -> Sequence[Any]:
+    def _append(self, item: Any, index: int, rows: int | None, note: Any) -> None:
         schema = self.schema
         leaves = schema.structure.leaves(item)
         if self._empty_lists.paths:
             self._empty_lists = self._empty_lists.after(schema, leaves, index, rows)
-        return self.keep(leaves, index, note)
+        self.keep(leaves, index, note)
 
-    def keep(self, leaves: Sequence[Any], index: int, note: Any) -> Sequence[Any]:
+    def keep(self, leaves: Sequence[Any], index: int, note: Any) -> None:
         """Gives each column its leaf. A subclass may change what is kept, as `note` says."""
         try:
             for column, leaf in zip(self.columns, leaves):
                 column.append(leaf, index)
         except Fault as fault:
             raise self.schema.locate(fault, self.columns.index(column)) from None
-        return leaves
 
-    def conclude(self, elsewhere: Mapping[Path, Decision] = {}) -> None:
+    def conclude(self) -> None:
         """There are no more items, so every list must be clear now."""
         if self._lookahead is not None:
             lookahead = copy.copy(self._lookahead)
-            lookahead.conclude(elsewhere)
+            lookahead.conclude()
             self._begin(lookahead)
         self._empty_lists.conclude()
 

@@ -1,17 +1,16 @@
 """What the columns of one join have in common, and the checks of its arguments."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from .._array import ArrayBackend
 from .._backend import RowNumbers
 from .._backends.registry import backend_for, noun
-from .._errors import Path, TreeError
+from .._errors import TreeError
 from .._storage.directory import Directory
 from .._tree.options import Options
 from .._tree.rules import rule_for
-from .._tree.schema import Decision
 
 
 @dataclass(slots=True)
@@ -24,8 +23,6 @@ class JoinPlan:
     rows: int | None = None  # of every leaf of the result that has rows, if that is known
     destinations: RowNumbers | None = None  # each arriving row's place, if they are out of order
     item_destinations: RowNumbers | None = None  # the same for the values of whole items
-    batch_rows: int | None = None  # of the batch from which a step made the first item
-    decisions: Mapping[Path, Decision] = field(default_factory=dict)  # on lists, made elsewhere
 
     def __post_init__(self) -> None:
         if self.directory is not None:

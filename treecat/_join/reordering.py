@@ -2,18 +2,22 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .._backend import LeafOptions, RowNumbers, Shape
-from .._storage.buffer import Store, as_bytes
+from .._lengths import edges_of, parts_within
+from .._storage.buffer import Store, as_bytes, read_all
+from .._storage.npy import HEADER_BYTES
 from .padding import Assembly
 from .runs import Run
 
 BLOCK_BYTES = 8 * 2**20
+_INDEX_BYTES = 8  # for each entry of a block that is padded
 
 
 def write_reordered(
@@ -55,3 +59,23 @@ def write_reordered(
         stop = min(start + size, rows)
         dealt = file.read(start * row_bytes, stop * row_bytes).reshape(-1, row_bytes)
         file.write(start * row_bytes, as_bytes(dealt[np.argsort(places_in_block[start:stop])]).data)
+
+
+def ragged_blocks(
+    source: Path, like: Any, lengths: RowNumbers, order: RowNumbers, least: int = 0
+) -> Iterator[tuple[Any, RowNumbers]]:
+    """Rows that lie back to back in a .npy file, in this order: their entries and their lengths.
+
+    A block leaves room to pad its rows to `least`. Through a map, each row would bring all the
+    pages around it into memory.
+    """
+    entry_bytes = math.prod(like.shape[1:]) * like.itemsize
+    starts, lengths = HEADER_BYTES + edges_of(lengths)[order] * entry_bytes, lengths[order]
+    costs = np.maximum(lengths, least) * (entry_bytes + _INDEX_BYTES)
+    with open(source, "rb", buffering=0) as file:
+        for rows in parts_within(costs, BLOCK_BYTES):
+            entries = np.empty((lengths[rows].sum(), *like.shape[1:]), like.dtype)
+            data, edges = as_bytes(entries).data, (edges_of(lengths[rows]) * entry_bytes).tolist()
+            for start, first, last in zip(starts[rows].tolist(), edges, edges[1:]):
+                read_all(file, start, data[first:last])
+            yield entries, lengths[rows]

@@ -1,6 +1,6 @@
 """Notices an output that holds what the step computed for its batch's padding."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -89,14 +89,6 @@ def _are_in_proportion(pairs: Sequence[tuple[int, int]]) -> bool:
     ratio = sizes[-1] / max(widths[-1], 1)
     are_close = all(abs(size - ratio * width) <= _ROUNDING for width, size in pairs)
     return are_close and list(sizes) == sorted(sizes)
-
-
-def merged(parts: Iterable[Links | None]) -> Links:
-    """From ranks that have each seen other batches."""
-    first, *others = [links for links in parts if links is not None] or [{}]
-    shared = (link for link in first if all(link in links for links in others))
-    found = {link: _together(link, [links[link] for links in (first, *others)]) for link in shared}
-    return {link: evidence for link, evidence in found.items() if evidence is not None}
 
 
 def require_no_padding(links: Links, can_be_joined: bool, is_final: bool) -> None:

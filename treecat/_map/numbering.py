@@ -31,6 +31,13 @@ def were_numbered_by_step(batches: Iterable[Any]) -> bool:
     )
 
 
+def cannot_tell_numbering() -> Fault:
+    return Fault(
+        "has labels that count from 0 in each batch. Only the data shows if they are its own",
+        "To get each batch's table, pass whole=[<path>].",
+    )
+
+
 def _counting(backend: Backend, leaf: Any) -> Iterator[str]:
     """What of the leaf counts from 0."""
     if backend.numbering(leaf):

@@ -1,77 +1,63 @@
 """Joins a step's outputs, and checks that each has its batch's rows and nothing of its padding."""
 
-from collections.abc import Awaitable, Coroutine, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from functools import cache
+from itertools import repeat
+from typing import Any
 
 from .._array import ArrayBackend
 from .._backend import Backend, LeafOptions, Numbering
-from .._backends import trimmed
 from .._backends.python import IMMUTABLE, ROWS, SCALAR, WHOLE, may_have_rows
 from .._backends.registry import backend_for, derives_from, noun
 from .._cut.pad import Extents
 from .._errors import Fault, Path, TreeError
+from .._join.array_column import ArrayColumn
 from .._join.column import Column
 from .._join.joiner import Joiner
 from .._join.plan import JoinPlan
 from .._join.table_column import TableColumn
-from .._tree.options import ByPath
 from .._tree.rules import is_container
-from .._tree.schema import is_rows
+from .._tree.schema import ANY_ROWS, is_rows
 from . import following
 from .output_sizes import holds_lists
+from .record import Record
+from .rules import Rules
 from .trimmed_column import TrimmedArrays, TrimmedLists
-from .trimming import Trimmer, is_trimmed
-
-
-class Source(NamedTuple):
-    """The batch from which an output was made."""
-
-    rows: int | None  # that the output must have, or None to take any
-    kept: int  # of those, as the others only fill the batch up
-    extents: Extents
-
-
-class Findings(NamedTuple):
-    """What only all the batches together decide about one output."""
-
-    links: following.Links | None
-    can_be_joined: bool
-    numbering: Numbering
-
-    @classmethod
-    def merged(cls, parts: Iterable[Findings]) -> Findings:
-        links, can_be_joined, numbering = zip(*parts)
-        return cls(following.merged(links), all(can_be_joined), min(numbering))
+from .trimming import Trimmed, Trimmer, is_trimmed
 
 
 class OutputJoiner(Joiner):
-    """An item's note is its `Source`. `doubt` is raised if no output has rows to check."""
+    """An item's note is its `Record`. `doubt` is raised if no output has rows to check."""
+
+    is_keeping = True
 
     def __init__(
-        self, plan: JoinPlan, pad_last: bool, trim: ByPath, doubt: TreeError | None
+        self, plan: JoinPlan, rules: Rules, first: Record, pad_last: bool, doubt: TreeError | None
     ) -> None:
-        super().__init__(plan)
-        self._pad_last, self._trim, self._doubt = pad_last, trim, doubt
+        super().__init__(plan, first.given if rules.aligned else ANY_ROWS)
+        self._trim, self._is_aligned = rules.trim, rules.aligned
+        self._pad_last, self._doubt = pad_last, doubt
         self._paths: list[Path] | None = None
         self._trimmers: dict[int, Trimmer] = {}
         self._links: dict[int, following.Links | None] = {}
         self._lacks_fill: set[int] = set()  # the arrays among those that `pad` does not cover
         self._numbering: dict[int, Numbering] = {}
 
-    @property
-    def needs_extents(self) -> bool:
-        """Once it is False, it stays so."""
-        return self._paths is None or bool(self._trimmers or self._links)
+    def add_record(self, record: Record) -> None:
+        self.add(
+            record.output, record.given if self._is_aligned else None, record._replace(output=None)
+        )
 
     def column_for(
         self, backend: Backend, first: Any, options: LeafOptions, plan: JoinPlan, position: int
     ) -> Column:
         _require_evaluated(backend, first)
         if self._trim.varies and is_trimmed(self._trim.at(self.schema.paths()[position])):
-            if backend is ROWS:
+            if backend is ROWS and options.fill is not None:
                 return TrimmedLists(backend, first, options, plan)
-            if backend is trimmed.BACKEND or (isinstance(backend, ArrayBackend) and first.ndim):
-                return TrimmedArrays(backend, first, options, plan, position)
+            if isinstance(backend, ArrayBackend) and first.ndim:
+                return TrimmedArrays(backend, first, options, plan)
+        options = options._replace(infers_categories=True)
         return super().column_for(backend, first, options, plan, position)
 
     def _prepare(self) -> None:
@@ -92,7 +78,7 @@ class OutputJoiner(Joiner):
             if isinstance(column, TableColumn):
                 self._numbering[position] = Numbering.BY_DEFAULT
 
-    def keep(self, leaves: Sequence[Any], index: int, note: Source) -> Sequence[Any]:
+    def keep(self, leaves: Sequence[Any], index: int, note: Record) -> None:
         if self._paths is None:
             self._prepare()
         kept: list[Any] = []
@@ -101,25 +87,27 @@ class OutputJoiner(Joiner):
                 kept.append(self._kept(position, backend, leaf, note))
         except Fault as fault:
             raise self.schema.locate(fault, len(kept)) from None
-        Joiner.keep(self, kept, index, note)
+        self._append_kept(kept, index)
         for position, numbering in self._numbering.items():
             if numbering:
                 found = self.columns[position].backend.numbering(kept[position])
                 self._numbering[position] = min(numbering, found)
-        return kept
 
-    def _kept(self, position: int, backend: Backend, leaf: Any, source: Source) -> Any:
+    def _append_kept(self, kept: Sequence[Any], index: int) -> None:
+        Joiner.keep(self, kept, index, None)
+
+    def _kept(self, position: int, backend: Backend, leaf: Any, record: Record) -> Any:
         options = self.schema.options[position]
         _require_evaluated(backend, leaf)
-        if source.rows is not None:
-            leaf = self._aligned(backend, leaf, options, source.rows, source.kept)
+        if self._is_aligned:
+            leaf = self._aligned(backend, leaf, options, record.given, len(record.rows))
         if position in self._trimmers:
             is_listed = isinstance(leaf, (list, tuple)) and backend_for(type(leaf)) is None
             if is_listed != (backend is ROWS):
                 raise self.columns[position].mismatch(leaf)
-            return self._trimmers[position](leaf, source.extents)
+            return self._trimmers[position](leaf, record.extents, self.is_keeping)
         if position in self._links:
-            self._follow(position, leaf, source.extents)
+            self._follow(position, leaf, record.extents)
         return leaf
 
     def _follow(self, position: int, leaf: Any, extents: Extents) -> None:
@@ -135,19 +123,19 @@ class OutputJoiner(Joiner):
         elif links is not None:
             del self._links[position]
 
-    def findings(self) -> dict[Path, Findings]:
-        found: dict[Path, Findings] = {}
-        for position, path in enumerate(self._paths or ()):
-            links, numbering = self._links.get(position, {}), self._numbering.get(position)
-            each = Findings(links, position not in self._lacks_fill, numbering or Numbering.NO)
-            found.setdefault(path, each)  # Encodings share their ids' path
-        return found
+    def settle(self, is_numbered_by_step: Callable[[], bool]) -> None:
+        """Once all batches are known: refuses what holds their padding, and settles the labels."""
+        self.conclude()
+        self.schema.map(self._settle, range(len(self.columns)), repeat(cache(is_numbered_by_step)))
 
-    def renumber(self, paths: Iterable[Path]) -> None:
-        for path in paths:
-            column = self.columns[self.schema.paths().index(path)]
-            assert isinstance(column, TableColumn)
-            column.is_renumbered = True
+    def _settle(self, position: int, is_numbered_by_step: Callable[[], bool]) -> None:
+        links, column = self._links.get(position) or {}, self.columns[position]
+        following.require_no_padding(links, position not in self._lacks_fill, is_final=True)
+        if isinstance(column, TableColumn):
+            numbering = self._numbering.get(position)
+            column.is_renumbered = numbering is Numbering.BY_DEFAULT or (
+                numbering is Numbering.BY_VALUE and self._is_aligned and is_numbered_by_step()
+            )
 
     def _aligned(
         self, expected: Backend, leaf: Any, options: LeafOptions, rows: int, kept: int
@@ -159,7 +147,7 @@ class OutputJoiner(Joiner):
             is_value = expected is WHOLE or not (
                 leaf is None or (backend and not backend.summary(leaf).dtype)
             )
-            if self._pad_last and is_value:
+            if (self._pad_last or kept < rows) and is_value:
                 remedy = "With pad_last=True, return a value for each row and reduce afterwards."
                 raise Fault(f"is {noun(leaf)}, without the batch's {rows} rows to trim", remedy)
             return leaf
@@ -167,6 +155,24 @@ class OutputJoiner(Joiner):
             raise _misaligned(leaf, length, rows)
         assert backend is not None
         return leaf if kept == rows else backend.take(leaf, slice(0, kept), options.axis)
+
+
+class OutputChecker(OutputJoiner):
+    """Refuses at once what the join would refuse only after the last batch. It gives no result."""
+
+    is_keeping = False
+
+    def _append_kept(self, kept: Sequence[Any], index: int) -> None:
+        self.schema.map(self._check, self.columns, kept, repeat(index))
+
+    def _check(self, column: Column, leaf: Any, index: int) -> None:
+        if isinstance(column, TableColumn):  # its dtypes may depend on earlier values
+            return column.append(leaf, index)
+        column.admit(leaf, index)
+        array = leaf.values if type(leaf) is Trimmed else leaf
+        if self.plan.directory is not None and isinstance(column, (ArrayColumn, TrimmedArrays)):
+            (backend_for(type(array)) or column.backend).require_storable(array)
+        return None
 
 
 def _require_evaluated(expected: Backend, leaf: Any) -> None:

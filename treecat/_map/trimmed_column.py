@@ -1,6 +1,7 @@
 """The columns of outputs that `trim=` names."""
 
 from dataclasses import replace
+from itertools import starmap
 from pathlib import Path as FilePath
 from typing import Any
 
@@ -10,29 +11,28 @@ from .._array import PLAIN_LAYOUT, Host
 from .._backend import Backend, LeafOptions, Ragged, RowNumbers
 from .._backends.python import ROWS
 from .._backends.registry import backend_for
-from .._backends.trimmed import Trimmed
 from .._errors import Fault
 from .._join.array_checks import require_fill
 from .._join.array_column import ArrayColumn
 from .._join.column import Column, RowsColumn
 from .._join.padded_rows import PackedRows
 from .._join.plan import JoinPlan
+from .._join.reordering import ragged_blocks
 from .._join.user_rows import can_be_padded, padded_rows, refuse_ragged
-from .._lengths import edges_of, parts_within, stretches
-from .._storage.buffer import NamedFile, as_bytes
+from .._lengths import edges_of
 from .._storage.manifest import ResultWriter, Written
-from .._storage.npy import HEADER_BYTES, finish_file, map_file
-
-SLAB_BYTES = 4 * 2**20  # of rows that are put in order at once, with their index
-_INDEX_BYTES = 8
+from .._storage.npy import write_file
+from .trimming import Trimmed
 
 
 class TrimmedLists(RowsColumn):
+    """For lists that `pad` covers."""
+
     def result(self) -> Any:
         rows, options = super().result(), self.options._replace(axis=0)
-        if options.fill is not None and can_be_padded(rows, options.fill):
+        if can_be_padded(rows, options.fill):
             return padded_rows(rows, options).all()
-        if options.fill is not None and (options.is_fill_its_own or isinstance(options.fill, str)):
+        if options.is_fill_its_own or isinstance(options.fill, str):
             refuse_ragged(rows)
         return rows
 
@@ -42,30 +42,33 @@ class TrimmedArrays(Column):
 
     values: ArrayColumn
 
-    def __init__(
-        self, backend: Backend, first: Any, options: LeafOptions, plan: JoinPlan, position: int
-    ) -> None:
+    def __init__(self, backend: Backend, first: Any, options: LeafOptions, plan: JoinPlan) -> None:
         super().__init__(backend, first, options, plan)
-        self._position, self._axis = position, 0
+        self._axis = 0
+        self._first_length: int | None = None
 
     def admit(self, piece: Any, index: int) -> Any:
-        return piece  # it is checked once it is trimmed
-
-    def append(self, piece: Trimmed, index: int) -> None:
+        if type(piece) is not Trimmed:  # it is checked once it is
+            return piece
         values = piece.values
-        if not self.parts:
+        if self._first_length is None:
             plan = replace(self.plan, rows=None, destinations=None)
             backend: Any = backend_for(type(values))
-            self.values = ArrayColumn(backend, values, LeafOptions(), plan, self._position)
+            self.values = ArrayColumn(backend, values, LeafOptions(), plan)
+            self._axis, self._first_length = piece.axis, int(piece.lengths[0])
         shape, known = tuple(values.shape[1:]), self.values.shape[1:]
         if shape != known:
             remedy = "trim= cuts one axis. Give the others one size in all batches."
             raise Fault(f"has entries of shape {shape}", remedy, f"has {known}")
-        self.values.append(values, index)
-        self.parts.append(piece.lengths)
-        self._axis = piece.axis
-        if self.options.fill is not None and (piece.lengths != self.parts[0][0]).any():
+        self.values.admit(values, index)
+        if self.options.fill is not None and (piece.lengths != self._first_length).any():
             require_fill(self.values.dtypes.common, self.options)
+        return piece
+
+    def append(self, piece: Trimmed, index: int) -> None:
+        self.admit(piece, index)
+        self.values.append(piece.values, index)
+        self.parts.append(piece.lengths)
 
     def discard(self) -> None:
         super().discard()
@@ -115,32 +118,28 @@ class TrimmedArrays(Column):
             found = self._rewritten(*found, lengths, order)
         if is_padded:
             return writer.add_array(*found, backend, stem)
-        values, lengths = writer.add_array(*found, backend, f"{stem}.values"), lengths[order]
-        edges = edges_of(lengths).tolist()
-        encoded = writer.ragged(values.json, lengths, self._axis, stem)
-        return Written(encoded, lambda: backend.split(values.open(), edges, self._axis))
+        values = writer.add_array(*found, backend, f"{stem}.values")
+        return writer.add_ragged(values, lengths[order], self._axis, backend, stem)
 
     def _rewritten(
         self, source: FilePath, host: Host, lengths: RowNumbers, order: RowNumbers
     ) -> tuple[FilePath, Host]:
         """A draft with the rows in order, and padded if they are to be."""
         assert self.plan.directory is not None
-        (like, dtype, _), width = host, int(lengths.max())
-        starts, lengths = (np.cumsum(lengths) - lengths)[order], lengths[order]
-        shape, sizes = like.shape, lengths
-        if self.options.fill is not None:
-            shape, sizes = (len(order), width, *like.shape[1:]), np.full(len(order), width)
-        draft, written = self.plan.directory.new_draft(), 0
-        for rows in parts_within(sizes * (like[:1].nbytes + _INDEX_BYTES), SLAB_BYTES):
-            mapped = map_file(source, like.dtype, like.shape, "r")  # anew, to leave memory again
-            slab = np.asarray(mapped).take(stretches(starts[rows], lengths[rows]), 0)
-            if self.options.fill is not None:
-                packed = Ragged(slab, lengths[rows], self.values.backend.library)
-                padding = PackedRows(
-                    packed, self.options._replace(axis=0), (slab, dtype, PLAIN_LAYOUT)
-                )
-                slab = padding.bits(np.arange(len(packed.lengths)), width)
-            NamedFile(draft, HEADER_BYTES).write(written, as_bytes(slab).data)
-            written += slab.nbytes
-        finish_file(draft, like.dtype, shape)
+        (like, dtype, _), is_padded = host, self.options.fill is not None
+        width = int(lengths.max()) if is_padded else 0
+        shape = (len(order), width, *like.shape[1:]) if is_padded else like.shape
+
+        def block(entries: Any, lengths: RowNumbers) -> Any:
+            if not is_padded:
+                return entries
+            rows = Ragged(entries, lengths, self.values.backend.library)
+            packed = PackedRows(rows, self.options._replace(axis=0), (entries, dtype, PLAIN_LAYOUT))
+            return packed.bits(np.arange(len(lengths)), width)
+
+        draft, blocks = (
+            self.plan.directory.new_draft(),
+            ragged_blocks(source, like, lengths, order, width),
+        )
+        write_file(draft, starmap(block, blocks), like.dtype, shape)
         return draft, (np.broadcast_to(np.zeros((), like.dtype), shape), dtype, PLAIN_LAYOUT)

@@ -1,16 +1,15 @@
 """`trim=`: cuts each row of an output to the length that it had before it was padded."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._array import ArrayBackend
-from .._backend import LeafOptions
+from .._backend import LeafOptions, RowNumbers
 from .._backends.numpy import NUMPY
 from .._backends.registry import backend_for, noun
 from .._backends.transformers import Encodings
-from .._backends.trimmed import Trimmed
 from .._cut.pad import Extent, Extents
 from .._errors import Fault, Path, brief, summary_of_paths
 from .._join.plan import JoinPlan
@@ -24,6 +23,14 @@ _NAME_IT = (
     "Name only outputs that have an entry for each token, along the axis after their rows. "
     "Fill up one that is shifted by a token."
 )
+
+
+class Trimmed(NamedTuple):
+    """One batch of an output, on its way to the result."""
+
+    values: Any  # an array of all rows' entries, back to back along its first axis
+    lengths: RowNumbers
+    axis: int  # along which the output had its rows
 
 
 def trim_option(trim: Trim) -> ByPath:
@@ -43,11 +50,9 @@ class Trimmer:
         self._source, self._axis, self._plan = source, options.axis, plan
         self._candidates: list[tuple[Path, int]] | None = None
 
-    def __call__(self, leaf: Any, extents: Extents) -> Any:
+    def __call__(self, leaf: Any, extents: Extents, is_kept: bool) -> Any:
+        """An array that is only checked gives the entries of just its first row."""
         backend = backend_for(type(leaf))
-        if type(leaf) is Trimmed:  # from the journal
-            self._extent(extents, lambda extent: np.array_equal(extent.lengths, leaf.lengths))
-            return leaf
         if type(leaf) is Encodings:  # they would still have the padding
             return Encodings(None, None)
         if isinstance(leaf, (list, tuple)):
@@ -64,7 +69,13 @@ class Trimmer:
         extent = self._extent(extents, lambda extent: extent.width == shape[axis + 1])
         if extent is None:
             raise self._unfit(f"has shape {shape}", extents)
-        return Trimmed(self._entries(backend, leaf, axis, extent), extent.lengths, axis)
+        lengths = extent.lengths
+        if not is_kept:
+            leaf, extent = (
+                backend.take(leaf, slice(0, 1), axis),
+                extent._replace(lengths=lengths[:1]),
+            )
+        return Trimmed(self._entries(backend, leaf, axis, extent), lengths, axis)
 
     def _extent(self, extents: Extents, fits: Callable[[Extent], bool]) -> Extent | None:
         if self._candidates is None:

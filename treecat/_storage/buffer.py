@@ -1,5 +1,6 @@
 """Bytes of unknown total size, kept so that they become an array without a second copy."""
 
+import io
 import mmap
 import sys
 import weakref
@@ -29,6 +30,15 @@ def write_all(file: IO[bytes], position: int, data: Any) -> None:
     file.seek(position)
     while len(rest):  # an unbuffered write may stop short
         rest = rest[file.write(rest) :]
+
+
+def read_all(file: io.RawIOBase, position: int, target: memoryview) -> None:
+    file.seek(position)
+    while len(target):  # an unbuffered read may stop short
+        count = file.readinto(target)
+        if not count:
+            raise EOFError("A file is shorter than what was written to it.")
+        target = target[count:]
 
 
 class Store(Protocol):
@@ -77,10 +87,8 @@ class NamedFile:
 
     def read(self, start: int, stop: int) -> Bytes:
         data = np.empty(stop - start, np.uint8)
-        with open(self.path, "rb") as file:
-            file.seek(self._offset + start)
-            if file.readinto(data.data) != len(data):
-                raise EOFError(f"{self.path} is shorter than what was written to it.")
+        with open(self.path, "rb", buffering=0) as file:
+            read_all(file, self._offset + start, data.data)
         return data
 
 
@@ -109,9 +117,12 @@ class ByteBuffer:
     interrupted `append`. That is why the state is one attribute.
     """
 
-    def __init__(self, store: Store | None = None, size: int = 0, gathers: bool = True) -> None:
-        self._state = store, size, bytearray()
-        self._limit = WRITE_BYTES * gathers if store else HEAP_BYTES
+    def __init__(
+        self,
+        store: Store | None = None,
+    ) -> None:
+        self._state = store, 0, bytearray()
+        self._limit = WRITE_BYTES if store else HEAP_BYTES
         if store is None and sys.platform != "linux":
             self._limit = sys.maxsize
 

@@ -4,9 +4,9 @@ import base64
 import enum
 import pickle
 import sys
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict, defaultdict, namedtuple
 from collections.abc import Iterable, Mapping
-from types import MappingProxyType
+from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,14 @@ _SIMPLE: dict[str, Any] = {
     "type": FACTORIES.__getitem__,
     "text": lambda parts: FROM_TEXT[parts[0]](parts[1]),
 }
+
+
+class MissingClass(Fault):
+    """Running the code that made the value may bring it."""
+
+
+class StandIns(dict[str, type]):
+    """As a decoder's classes: it fills them with plain ones for records that no import brings."""
 
 
 class Decoder:
@@ -88,7 +96,7 @@ class Decoder:
             found = getattr(found, "__dict__", {}).get(step)  # getattr might import
         if found is None:
             remedy = "Import its module first. A class must be defined at a module's top level."
-            raise Fault(f"is of the class {_shown(name)}, which is not loaded", remedy)
+            raise MissingClass(f"is of the class {_shown(name)}, which is not loaded", remedy)
         if not isinstance(found, type):
             raise _wrong_class(name, "container")
         return found
@@ -110,7 +118,14 @@ class Decoder:
         return _DICTS[parts["class"]](pairs)
 
     def _decode_container(self, parts: Any) -> Any:
-        cls = self._find_class(parts["class"])
+        try:
+            cls = self._find_class(parts["class"])
+        except MissingClass:
+            if not isinstance(self._classes, StandIns) or (found := _stand_in(parts)) is None:
+                raise
+            cls = self._classes[parts["class"]] = found
+        if cls is SimpleNamespace:
+            parts = parts | {"rule": "namespace"}
         if parts["rule"] not in rules_for(cls):  # the best one depends on what is registered
             raise _wrong_class(parts["class"], "container of the kind that was stored")
         node: Any = NODES[parts["rule"]].restored(cls, self._decode_dict(parts["state"]))
@@ -174,6 +189,15 @@ class Decoder:
     def _decode_lost(self, name: Any) -> Any:
         remedy = "np.load still opens the arrays. Leave such values out of the outputs."
         raise Fault(f"was a {_shown(name)}, which could not be stored", remedy)
+
+
+def _stand_in(container: Any) -> type | None:
+    module, _, name = container["class"].partition(":")
+    if module not in sys.modules and "<locals>" not in name:
+        return None
+    if container["rule"] == "tuple" and "fields" in container:
+        return namedtuple(name.rpartition(".")[2], container["fields"], rename=True)
+    return SimpleNamespace if container["rule"] in ("dataclass", "pydantic") else None
 
 
 def _shown(name: str) -> str:

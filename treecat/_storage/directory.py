@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .buffer import ByteBuffer, NamedFile, ScratchFile
+from .encoding import Encoder
 from .npy import HEADER_BYTES
 
 Where = str | os.PathLike[str] | None
@@ -27,13 +28,8 @@ def sync(path: Path) -> None:
 class Directory:
     """`is_reused` says that results are written again and again, each replacing the last."""
 
-    keeps_journal = False
-
     def __init__(self, path: str | os.PathLike[str], is_reused: bool = False) -> None:
         self.path = Path(path).absolute()  # the working directory may change while it runs
-        self.job: Any = None  # what the manifest says of the job
-        # Arrays, by their id, whose bytes are in one of our files already.
-        self.located: dict[int, tuple[Any, ByteBuffer, int]] = {}
         self._drafts_path = self.path
         self._is_reused = is_reused
         self._is_prepared = False
@@ -44,7 +40,7 @@ class Directory:
     def prepare(self, array_names: list[str]) -> None:
         """Fails at the first item where the result could not be written."""
         self.path.mkdir(parents=True, exist_ok=True)
-        if (self.path / UNFINISHED).exists() and not self.keeps_journal:
+        if (self.path / UNFINISHED).exists() and self._drafts_path == self.path:
             raise FileExistsError(f"{self.path} holds an unfinished job. Use another directory.")
         for name in [*array_names, MANIFEST]:
             self._require_free(name)
@@ -60,7 +56,11 @@ class Directory:
             ):
                 raise taken(path)
 
-    def buffer_for(self, position: int) -> ByteBuffer:
+    def notes(self, encoder: Encoder) -> Any:
+        """What the manifest says of how the result was made, encoded."""
+        return None
+
+    def new_buffer(self) -> ByteBuffer:
         """Where the arrays of one leaf are appended."""
         if not self._is_reused:
             return ByteBuffer(NamedFile(self.new_draft(), HEADER_BYTES))
@@ -78,6 +78,13 @@ class Directory:
         self._drafts.append(self._drafts_path / f".{os.urandom(8).hex()}.partial")
         self._drafts[-1].touch(exist_ok=False)
         return self._drafts[-1]
+
+    def replace(self, path: Path, text: str) -> None:
+        """Writes a small file, so that a crash leaves the old text or the new."""
+        draft = self.new_draft()
+        draft.write_text(text)
+        sync(draft)
+        os.replace(draft, path)
 
     def discard_drafts(self) -> None:
         while self._drafts:

@@ -55,6 +55,19 @@ def class_name(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
 
 
+def alike_hosts(rows: Sequence[Any]) -> list[Host] | None:
+    """The bits of plain arrays that differ only in their length. None for any other rows."""
+    backend = backend_for(type(rows[0]))
+    if not isinstance(backend, ArrayBackend) or len(set(map(type, rows))) > 1:
+        return None
+    if not all(row.ndim for row in rows) or len({(x.dtype, x.shape[1:]) for x in rows}) > 1:
+        return None
+    hosts: list[Any] = []
+    with suppress(Fault):  # such as for a tensor with a gradient
+        hosts = [backend.to_host(row, force=True) for row in rows]
+    return hosts if hosts and all(host and not host[2].subclass for host in hosts) else None
+
+
 def _checked_parts(backend: Backend, leaf: Any) -> Any:
     """A leaf is stored as its parts only if they have been seen to give it back."""
     try:
@@ -71,7 +84,7 @@ def _checked_parts(backend: Backend, leaf: Any) -> Any:
 class Encoder:
     """A subclass says where bytes go."""
 
-    # False for a fingerprint. It is never decoded, and must stay as stored jobs have it.
+    # False for the hashes of 0.2's jobs. They are never decoded, and must stay as they were.
     is_for_loading = True
 
     def __init__(self) -> None:
@@ -88,6 +101,11 @@ class Encoder:
     def pickled(self, value: Any) -> bytes:
         return pickle.dumps(value, protocol=5)
 
+    def lost(self, value: Any) -> Any:
+        """For a value that cannot be stored."""
+        self.has_lost_values = True
+        return {"lost": type(value).__name__}
+
     def structure(self, structure: Structure, leaves: Sequence[Any]) -> Any:
         """A tree from its encoded leaves, without building it."""
         node, children = structure.node, structure.children(leaves, self.structure)
@@ -99,7 +117,13 @@ class Encoder:
         if node.cls in (list, tuple):
             return list(children) if node.cls is list else {"tuple": list(children)}
         state = {name: self.encode(getattr(node, name)) for name in node.stored}
-        described = {"class": self._class(node.cls), "rule": rule_for(node.cls), "state": state}
+        described: dict[str, Any] = {
+            "class": self._class(node.cls),
+            "rule": rule_for(node.cls),
+            "state": state,
+        }
+        if self.is_for_loading and issubclass(node.cls, tuple) and hasattr(node.cls, "_fields"):
+            described["fields"] = list(node.cls._fields)
         return {"container": described | {"children": list(children)}}
 
     def _class(self, cls: type) -> str:
@@ -141,7 +165,7 @@ class Encoder:
                 if getattr(node, "static", None) is not value:  # as with JAX's register_static
                     return self._node(node, [*map(self.encode, children)])
             if backend is not None and backend.has_rows:
-                if (encoded := self._leaf(backend, value, stem)) is not None:
+                if (encoded := self.leaf(backend, value, stem)) is not None:
                     return encoded
         return self._scalar(value) or self._object(value)
 
@@ -157,21 +181,16 @@ class Encoder:
             if str not in types or not self._is_garbled(texts):
                 return values
         elif self.is_for_loading and len(types) == 1 < len(values):
-            with suppress(Fault):  # such as for a tensor with a gradient
-                if (encoded := self._arrays(values, stem)) is not None:
-                    return encoded
+            if (encoded := self._arrays(values, stem)) is not None:
+                return encoded
         return [*map(self.encode, values)]
 
     def _arrays(self, arrays: list[Any], stem: str | None) -> Any:
         """Arrays that differ only in their length, as one. None for any others."""
-        backend = backend_for(type(arrays[0]))
-        if not isinstance(backend, ArrayBackend) or not all(array.ndim for array in arrays):
+        hosts = alike_hosts(arrays)
+        if hosts is None:
             return None
-        if len({(array.dtype, array.shape[1:]) for array in arrays}) > 1:
-            return None
-        hosts: list[Any] = [backend.to_host(array, force=True) for array in arrays]
-        if any(host is None or host[2].subclass for host in hosts):
-            return None
+        backend: Any = backend_for(type(arrays[0]))
         values = np.concatenate([host[0] for host in hosts], dtype=hosts[0][0].dtype)
         place = self.put_array(values, stem and f"{stem}.values")
         encoded = self.array(backend, (values, hosts[0][1], hosts[0][2]), place)
@@ -193,7 +212,7 @@ class Encoder:
         factory = self.encode(getattr(value, "default_factory", None))
         return {"items": {"class": type(value).__name__, "pairs": pairs, "factory": factory}}
 
-    def _leaf(self, backend: Backend, leaf: Any, stem: str | None) -> Any:
+    def leaf(self, backend: Backend, leaf: Any, stem: str | None) -> Any:
         if isinstance(backend, ArrayBackend) and (host := backend.to_host(leaf, force=True)):
             return self.array(backend, host, self.put_array(host[0], stem))
         parts = _checked_parts(backend, leaf) if self.is_for_loading else backend.identity(leaf)
@@ -232,6 +251,5 @@ class Encoder:
         try:
             data = self.pickled(value)
         except Exception:  # pickling runs the object's own code, which may raise anything
-            self.has_lost_values = True
-            return {"lost": type(value).__name__}
+            return self.lost(value)
         return {"pickle": [type(value).__name__, self.put(data, "pickle", None)]}

@@ -1,256 +1,283 @@
-"""A job's finished batches, kept so that it can be resumed.
+"""A job's finished work: records of row numbers and their outputs, each with a checksum.
 
-Each writer has a log with a line for each batch, and a file for each array leaf. That file becomes
-the result's if it holds just the result. Lines and bytes have checksums, so that whatever a crash
-has torn is computed again.
+Each run of each rank appends to a pair of files of its own. The data file has a span of bytes for
+each record. The index has a short entry, so that finding the finished rows reads no output.
 """
 
 import json
-import os
-import shutil
-from collections.abc import Mapping
-from contextlib import ExitStack
+import pickle
+import re
+import struct
+from array import array
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, NamedTuple
 
-from filelock import FileLock, Timeout
-from xxhash import xxh3_64_hexdigest
+import numpy as np
+import numpy.typing as npt
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
-from .._array import Host
-from .._backend import Backend
+from .._backend import Backend, RowNumbers
+from .._backends.registry import backend_named
 from .._errors import Fault
-from .buffer import ByteBuffer, Bytes, NamedFile, as_bytes
-from .decoding import DAMAGE, Decoder
-from .directory import MANIFEST, UNFINISHED, Directory, sync, taken
+from .buffer import Bytes, NamedFile, write_all
+from .decoding import Decoder
 from .encoding import Encoder
-from .manifest import append_aligned, inside, read_manifest
-from .npy import HEADER_BYTES
+from .manifest import ALIGNMENT, inside
 
-FORMAT_VERSION = 1
-_JOB = "job.json"
-_RENAMES = "renames.json"  # once this exists, the result is complete and only lacks its names
+type Hashes = npt.NDArray[np.uint32]
+
+_CHECKSUM = struct.Struct("<Q")
+_HEAD = struct.Struct("<QQQI?")  # a span's start, size and hash, its rows, and if it is whole
+_LENGTH = struct.Struct("<Q")
+_ROW, _INPUT = np.dtype("<i8"), np.dtype("<u4")
+_REMEMBERED = 64  # sets of categories
 
 
-class Journal(Directory, Encoder, Decoder):
-    """The directory of a `map_batches` job. Writer 0 opens and closes it for all writers."""
+class Torn(Exception):
+    """A record's bytes are not those that were written, as after a power failure."""
 
-    keeps_journal = True
 
-    def __init__(self, path: str | os.PathLike[str], writer: int = 0) -> None:
-        Directory.__init__(self, path)
-        Encoder.__init__(self)
-        Decoder.__init__(self, True, self.classes)
-        self.finished: dict[int, tuple[Path, int]] = {}  # the place of each batch's line
-        self._folder = self._drafts_path = self.path / UNFINISHED
-        self._writer = writer
-        self._ends: dict[str, int] = {}  # of the bytes that lines refer to, in each file
-        self._written: dict[str, int] = {}  # the same for the line that is being made
-        self._buffers: dict[str, ByteBuffer] = {}
-        self._resources = ExitStack()
-        self._log: Any = None
-        self._is_locked = False
+class Contents(NamedTuple):
+    """The rows of all records, back to back, in the order in which they were written."""
 
-    def __enter__(self) -> Journal:
-        return self
+    rows: RowNumbers
+    sizes: RowNumbers
+    inputs: Hashes  # of those rows' data
 
-    def __exit__(self, *error: object) -> None:
-        self.close()
+
+class _Entry(NamedTuple):
+    writer: int
+    position: int  # in that writer's index
+    start: int
+    size: int
+    hash: int
+
+
+class Journal:
+    """Records are numbered by the last `scan`. `classes` gets those that outputs have shown."""
+
+    def __init__(
+        self, folder: Path, classes: dict[str, type], rank: int = 0, allow_pickle: bool = True
+    ) -> None:
+        self.folder, self.classes, self.allow_pickle = folder, classes, allow_pickle
+        self._rank = rank
+        self._writers: list[Path] = []
+        self._entries = array("Q")
+        self._ignored: set[tuple[Path, int]] = set()
+        self._files = ExitStack()
+        self._own: tuple[IO[bytes], IO[bytes]] | None = None
+        self._lost: dict[tuple[str, int], list[Any]] = {}  # values that only this run has
+        self._latest_shared: deque[tuple[Any, Any]] = deque(maxlen=_REMEMBERED)
+        self._shared_places: dict[str, Any] = {}
+        self._shared_values: dict[str, Any] = {}
 
     def close(self) -> None:
-        self.discard_drafts()
-        self._resources.close()
-        if self._is_locked and not self._writer:
-            has_work = any(log.stat().st_size for log in self._folder.glob("*.log"))
-            if self.is_finished or not has_work:
-                shutil.rmtree(self._folder, ignore_errors=True)
+        self._own = None
+        self._files.close()
 
-    @property
-    def is_finished(self) -> bool:
-        return (self.path / MANIFEST).exists() and not (self._folder / _RENAMES).exists()
+    # Writing
 
-    def lock(self, resume: bool) -> None:
-        if not resume:
-            if self.is_finished:
-                raise FileExistsError(
-                    f"{self.path} holds a finished result. Pass resume=True to get it, "
-                    "or use another directory."
-                )
-            if (self._folder / _JOB).exists():
-                raise FileExistsError(
-                    f"{self.path} holds an unfinished job. Pass resume=True to go on with it, "
-                    "or use another directory."
-                )
-        self._folder.mkdir(parents=True, exist_ok=True)
-        try:
-            self._resources.enter_context(
-                FileLock(self._folder / f"{self._writer}.lock", timeout=0)
-            )
-        except Timeout:
-            raise FileExistsError(f"{self.path} is in use: another job is writing to it.") from None
-        self._is_locked = True
+    def append(self, rows: RowNumbers, inputs: Hashes, value: Any) -> None:
+        span = _SpanWriter(self)
+        place = self._write(span.finish(value))
+        if span.lost_values:
+            self._lost[place["file"], place["start"]] = span.lost_values
+        digest, is_whole = int(place["hash"], 16), not span.lost_values
+        entry = _HEAD.pack(place["start"], place["size"], digest, len(rows), is_whole)
+        entry += rows.astype(_ROW).tobytes() + inputs.astype(_INPUT).tobytes()
+        index = self._own_files()[0]
+        write_all(index, index.tell(), _CHECKSUM.pack(xxh3_64_intdigest(entry)) + entry)
 
-    def join(self) -> None:
-        """For a writer other than the first, once that has begun the job."""
-        if not (self._folder / _JOB).exists():
-            raise FileNotFoundError(
-                f"{self.path} is not the directory that the first rank writes to. "
-                "Use one on a file system that all ranks share."
-            )
-        self.lock(resume=True)
+    def share(self, value: Any) -> Any:
+        """The place of a value that many records have. It is written once."""
+        for known, place in self._latest_shared:
+            if known is value:
+                return place
+        data = _SpanWriter(self).finish(value)
+        digest = xxh3_64_hexdigest(data)
+        if digest not in self._shared_places:
+            self._shared_places[digest] = self._write(data)
+        self._latest_shared.appendleft((value, self._shared_places[digest]))
+        return self._shared_places[digest]
 
-    def begin(self, job: Mapping[str, str]) -> None:
-        """Starts the job, or makes sure that the directory holds this one."""
-        self.job = dict(job)
-        if (self._folder / _RENAMES).exists():
-            self._rename()
-        for draft in self._folder.glob(".*.partial"):
-            draft.unlink()
-        if self.is_finished:
-            stored = read_manifest(self.path)["job"]
-        elif (self._folder / _JOB).exists():
-            stored = self._read(_JOB)
-        else:
-            return self._write(_JOB, self.job)
-        if not isinstance(stored, dict):
-            raise FileExistsError(f"{self.path} holds a result that map_batches did not write.")
-        for part, fingerprint in job.items():
-            if stored.get(part) != fingerprint:
-                raise ValueError(
-                    f"{self.path} holds a job with other {part}. Pass the same data, batches and "
-                    "options as in the first run, or use another directory."
-                )
-        return None
-
-    def _read(self, name: str) -> Any:
-        try:
-            stored = json.loads((self._folder / name).read_bytes())
-            version, contents = stored["version"], stored["contents"]
-        except DAMAGE as error:
-            raise ValueError(f"{self._folder / name} is damaged, or was edited.") from error
-        if version != FORMAT_VERSION:
-            raise ValueError(f"{self._folder} has format version {version!r:.20}. Upgrade treecat.")
-        return contents
-
-    def _write(self, name: str, contents: Any) -> None:
-        draft = self.new_draft()
-        draft.write_text(json.dumps({"version": FORMAT_VERSION, "contents": contents}))
-        sync(draft)
-        os.replace(draft, self._folder / name)
-
-    # Finished batches
-
-    def scan(self) -> None:
-        """Finds the batches whose line and files are complete."""
-        sizes = {
-            file.name: file.stat().st_size - HEADER_BYTES for file in self._folder.glob("*.bin")
-        }
-        for log in sorted(self._folder.glob("*.log")):
-            with open(log, "rb") as lines:
-                position = 0
-                for line in lines:
-                    record = _parsed(line)
-                    if record and all(sizes.get(f, -1) >= end for f, end in record["ends"].items()):
-                        self.finished[record["batch"]] = log, position
-                        for name, end in record["ends"].items():
-                            self._ends[name] = max(self._ends.get(name, 0), end)
-                    position += len(line)
-
-    def replay(self, number: int) -> tuple[Any, Any] | None:
-        """A finished batch's output and its rows. None if it must be computed again."""
-        self.located.clear()
-        if number not in self.finished:
-            return None
-        log, position = self.finished[number]
-        with open(log, "rb") as lines:
-            lines.seek(position)
-            record = _parsed(lines.readline())
-        try:
-            return self.decode(record["tree"]), record["rows"]
-        except (Fault, *DAMAGE):  # a Fault for a class that only running `fn` will bring
-            self.located.clear()
-            return None
-
-    def record(self, number: int, rows: int | None, tree: Any) -> None:
-        """Adds an output that this journal has encoded."""
-        ends, self._written = self._written, {}
-        is_complete, self.has_lost_values = not self.has_lost_values, False
-        if is_complete:
-            if self._log is None:
-                log = open(self._folder / f"{self._writer}.log", "ab", buffering=0)  # noqa: SIM115
-                self._log = self._resources.enter_context(log)
-            body = json.dumps({"batch": number, "rows": rows, "ends": ends, "tree": tree}).encode()
-            # The line break comes first, in case the last line was torn.
-            line = memoryview(b"\n%s %s" % (xxh3_64_hexdigest(body).encode(), body))
-            while line:
-                line = line[self._log.write(line) :]
-
-    def _buffer(self, name: str) -> ByteBuffer:
-        if name not in self._buffers:
-            file = NamedFile(inside(self._folder, name), HEADER_BYTES)
-            self._buffers[name] = ByteBuffer(file, self._ends.get(name, 0), gathers=False)
-        return self._buffers[name]
-
-    def buffer_for(self, position: int | str) -> ByteBuffer:
-        name = f"{self._writer}-{position}.bin"
-        if name not in self._buffers or not (self._folder / name).exists():
-            (self._folder / name).touch()
-        return self._buffer(name)
-
-    def _place(self, buffer: ByteBuffer, start: int, data: Any) -> Any:
-        name = buffer.store.path.name  # type: ignore[union-attr]
-        if len(data):
-            self._written[name] = max(self._written.get(name, 0), start + len(data))
+    def _write(self, data: bytearray) -> dict[str, Any]:
+        file = self._own_files()[1]
+        start = file.tell()
+        write_all(file, start, data)
+        name = Path(file.name).name
         return {"file": name, "start": start, "size": len(data), "hash": xxh3_64_hexdigest(data)}
 
-    def appended(self, backend: Backend, host: Host, buffer: ByteBuffer, start: int) -> Any:
-        """Encodes an array that is in one of our files already."""
-        return self.array(backend, host, self._place(buffer, start, as_bytes(host[0]).data))
+    def _own_files(self) -> tuple[IO[bytes], IO[bytes]]:
+        if self._own is None:
+            run = 1 + max((_numbers(path)[0] for path in writers_in(self.folder)), default=0)
+            stem = self.folder / f"{run}-{self._rank}"
+            index = self._files.enter_context(stem.with_suffix(".index").open("xb", buffering=0))
+            data = self._files.enter_context(stem.with_suffix(".data").open("wb", buffering=0))
+            self._own = index, data
+        return self._own
 
-    def put(self, data: Any, suffix: str, stem: str | None) -> Any:
-        buffer = self.buffer_for("other")
-        return self._place(buffer, append_aligned(buffer, data)[0], data)
+    # Reading
 
-    def get(self, place: Any) -> Bytes:
-        data = self._buffer(place["file"]).read(place["start"], place["start"] + place["size"])
+    def scan(self) -> Contents:
+        self._writers, self._entries = writers_in(self.folder), array("Q")
+        rows, inputs, sizes = bytearray(), bytearray(), array("q")
+        for writer in range(len(self._writers)):
+            for entry, count, numbers in self._entries_of(writer):
+                self._entries.extend(entry)
+                sizes.append(count)
+                rows += numbers[: count * _ROW.itemsize]
+                inputs += numbers[count * _ROW.itemsize :]
+        return Contents(np.frombuffer(rows, _ROW), np.array(sizes), np.frombuffer(inputs, _INPUT))
+
+    def _entries_of(self, writer: int) -> Iterator[tuple[tuple[int, ...], int, bytes]]:
+        """Those whose bytes are all there, each with the count and the bytes of its rows."""
+        path, head_size = self._writers[writer], _CHECKSUM.size + _HEAD.size
+        data = path.with_suffix(".data")
+        index_size, data_size = path.stat().st_size, data.stat().st_size if data.exists() else 0
+        name, position = data.name, 0
+        with open(path, "rb") as index:
+            while len(head := index.read(head_size)) == head_size:
+                start, size, digest, count, is_whole = _HEAD.unpack_from(head, _CHECKSUM.size)
+                end = position + head_size + count * (_ROW.itemsize + _INPUT.itemsize)
+                if end > index_size:
+                    return
+                numbers = index.read(end - position - head_size)
+                checksum = xxh3_64_intdigest(head[_CHECKSUM.size :] + numbers)
+                is_intact = (checksum,) == _CHECKSUM.unpack_from(head) and start + size <= data_size
+                is_ignored = self._ignored and (path, position) in self._ignored
+                if is_intact and not is_ignored and (is_whole or (name, start) in self._lost):
+                    yield (writer, position, start, size, digest), count, numbers
+                position = end
+
+    def _entry(self, number: int) -> _Entry:
+        width = len(_Entry._fields)
+        return _Entry(*self._entries[number * width : (number + 1) * width])
+
+    def _place(self, number: int) -> dict[str, Any]:
+        entry = self._entry(number)
+        name = f"{self._writers[entry.writer].stem}.data"
+        return {
+            "file": name,
+            "start": entry.start,
+            "size": entry.size,
+            "hash": f"{entry.hash:016x}",
+        }
+
+    def read(self, number: int) -> Any:
+        place = self._place(number)
+        lost = self._lost.get((place["file"], place["start"]), [])
+        return _SpanReader(self, self.bytes_at(place), lost).value()
+
+    def shared(self, place: Any) -> Any:
+        known = self._shared_values
+        if place["hash"] not in known:
+            if len(known) == _REMEMBERED:
+                known.clear()
+            known[place["hash"]] = _SpanReader(self, self.bytes_at(place), []).value()
+        return known[place["hash"]]
+
+    def bytes_at(self, place: Any) -> Bytes:
+        file, start = NamedFile(inside(self.folder, place["file"])), place["start"]
+        try:
+            data = file.read(start, start + place["size"])
+        except (EOFError, FileNotFoundError) as error:
+            raise Torn from error
         if xxh3_64_hexdigest(data.data) != place["hash"]:
-            raise ValueError("The bytes were torn.")
+            raise Torn
         return data
 
-    def _decode_array(self, parts: Any) -> Any:
-        array, place = super()._decode_array(parts), parts["at"]
-        self.located[id(array)] = (
-            array,
-            self._buffer(place["file"]),
-            place["start"],
-        )  # it keeps its id
-        return array
+    # Giving records up
 
-    # The result
+    def torn(self) -> Iterator[int]:
+        """It reads all records."""
+        for number in range(len(self._entries) // len(_Entry._fields)):
+            try:
+                with suppress(Fault):  # such as for a class that is not loaded
+                    self.read(number)
+            except Torn:
+                yield number
 
-    def publish(self, drafts: Mapping[str, Path]) -> None:
-        for name, draft in drafts.items():
-            self._require_free(name)
-            sync(draft)
-        self._drafts.clear()  # from here on, a crash must find them
-        self._write(_RENAMES, {name: draft.name for name, draft in drafts.items()})
-        self._rename()
+    def ignore(self, numbers: Iterable[int]) -> None:
+        """Leaves these records out of later scans."""
+        entries = map(self._entry, numbers)
+        self._ignored |= {(self._writers[entry.writer], entry.position) for entry in entries}
 
-    def _rename(self) -> None:
-        try:
-            renames = [
-                (inside(self._folder, a), inside(self.path, b))
-                for b, a in self._read(_RENAMES).items()
-            ]
-        except AttributeError as error:
-            raise ValueError(f"{self._folder / _RENAMES} is damaged, or was edited.") from error
-        for draft, path in renames:
-            if draft.exists():
-                if os.path.lexists(path):
-                    raise taken(path)
-                os.replace(draft, path)
-        (self._folder / _RENAMES).unlink()
+    def cancel_ignored(self) -> None:
+        """Leaves them out for every reader, so that their rows can be done again."""
+        for index, position in self._ignored:
+            NamedFile(index).write(position, bytes(_CHECKSUM.size))
+        self._ignored.clear()
 
 
-def _parsed(line: bytes) -> Any:
-    checksum, _, body = line.rstrip(b"\n").partition(b" ")
-    return json.loads(body) if checksum == xxh3_64_hexdigest(body).encode() else None
+def writers_in(folder: Path) -> list[Path]:
+    """The index files, the earliest first."""
+    found = (path for path in folder.glob("*.index") if re.fullmatch(r"\d+-\d+", path.stem))
+    return sorted(found, key=_numbers)
+
+
+def _numbers(index: Path) -> list[int]:
+    return [*map(int, index.stem.split("-"))]
+
+
+class _SpanWriter(Encoder):
+    """A span has the bytes of one value's arrays, then its JSON, and last that JSON's length."""
+
+    def __init__(self, journal: Journal) -> None:
+        super().__init__()
+        self.classes, self._journal = journal.classes, journal
+        self.lost_values: list[Any] = []
+        self._data = bytearray()
+
+    def finish(self, value: Any) -> bytearray:
+        text = json.dumps(self.encode(value)).encode()
+        self._data += text + _LENGTH.pack(len(text))
+        return self._data
+
+    def put(self, data: Any, suffix: str, stem: str | None) -> Any:
+        self._data += bytes(-len(self._data) % ALIGNMENT)
+        start = len(self._data)
+        self._data += data
+        return [start, len(self._data)]
+
+    def pickled(self, value: Any) -> bytes:
+        data = super().pickled(value)
+        pickle.loads(data)  # some exceptions, for one, fail only now
+        return data
+
+    def lost(self, value: Any) -> Any:
+        self.lost_values.append(value)
+        return {"lost": len(self.lost_values) - 1}
+
+    def leaf(self, backend: Backend, leaf: Any, stem: str | None) -> Any:
+        codes, categories = backend.without_categories(leaf)
+        if not categories:
+            return super().leaf(backend, leaf, stem)
+        places = [[position, self._journal.share(each)] for position, each in categories.items()]
+        return {"coded": [backend.library, self.encode(codes), places]}
+
+
+class _SpanReader(Decoder):
+    def __init__(self, journal: Journal, data: Bytes, lost_values: list[Any]) -> None:
+        super().__init__(journal.allow_pickle, journal.classes)
+        self._journal, self._data, self._lost_values = journal, data, lost_values
+
+    def value(self) -> Any:
+        end = len(self._data) - _LENGTH.size
+        (length,) = _LENGTH.unpack_from(self._data.data, end)
+        return self.decode(json.loads(self._data[end - length : end].tobytes()))
+
+    def get(self, place: Any) -> Bytes:
+        if isinstance(place, dict):
+            return self._journal.bytes_at(place)
+        return self._data[place[0] : place[1]]
+
+    def _decode_lost(self, name: Any) -> Any:
+        return self._lost_values[name]
+
+    def _decode_coded(self, parts: Any) -> Any:
+        library, codes, places = parts
+        categories = {position: self._journal.shared(place) for position, place in places}
+        return backend_named(library).with_categories(self.decode(codes), categories)

@@ -11,19 +11,20 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from .._array import ArrayBackend, Host
-from .._backend import Shape
+from .._backend import RowNumbers, Shape
 from .._errors import Fault
+from .._lengths import edges_of
 from .._memory import map_bytes
-from .buffer import ByteBuffer, Bytes, NamedFile, as_bytes
+from .buffer import ByteBuffer, Bytes, NamedFile
 from .decoding import DAMAGE, Decoder
 from .directory import MANIFEST, UNFINISHED, Directory
 from .encoding import Encoder
-from .npy import HEADER_BYTES, finish_file, map_file
+from .npy import map_file, write_file
 
 FORMAT_VERSION = 2
 _READABLE_VERSIONS = (1, 2)  # the second only adds forms
 _SMALL_PARTS = "treecat"  # the stem of the file for all bytes that are not a whole leaf's
-_ALIGNMENT = 64
+ALIGNMENT = 64
 _HASHED_BYTES = 2**20
 
 
@@ -38,7 +39,7 @@ def inside(directory: Path, name: Any) -> Path:
 
 def append_aligned(buffer: ByteBuffer, data: Any) -> tuple[int, int]:
     """Appends bytes where any dtype can start. Gives their start and their size."""
-    buffer.append(np.zeros(-buffer.size % _ALIGNMENT, np.uint8))
+    buffer.append(np.zeros(-buffer.size % ALIGNMENT, np.uint8))
     start = buffer.size
     buffer.append(np.frombuffer(data, np.uint8))
     return start, buffer.size - start
@@ -88,6 +89,14 @@ class ResultWriter(Encoder):
 
         return Written(self.array(backend, host, {"file": name}), mapped)
 
+    def add_ragged(
+        self, values: Written, lengths: RowNumbers, axis: int, backend: ArrayBackend, stem: str
+    ) -> Written:
+        """A list of arrays, whose `values` lie back to back."""
+        encoded = self.ragged(values.json, lengths, axis, stem)
+        edges = edges_of(lengths)
+        return Written(encoded, lambda: backend.split(values.open(), edges.tolist(), axis))
+
     def put(self, data: Any, suffix: str, stem: str | None) -> Any:
         """An array is only mapped. All else is read, so it has a hash."""
         place = self._put(data, suffix, stem)
@@ -108,21 +117,24 @@ class ResultWriter(Encoder):
         if stem is None:
             return super().put_array(values, None)
         draft = self._directory.new_draft()
-        NamedFile(draft, HEADER_BYTES).write(0, as_bytes(values).data)
-        finish_file(draft, values.dtype, values.shape)
+        write_file(draft, [values], values.dtype, values.shape)
         return {"file": self.add_draft(draft, stem, "npy")}
+
+    def reader(self) -> Decoder:
+        """For what this has encoded, once it is published."""
+        return ResultReader(self._directory.path, True, self.classes, writable=True)
 
     def publish(self, tree: Any) -> None:
         """`tree` is the encoded result."""
+        body = {"version": FORMAT_VERSION, "job": self._directory.notes(self), "tree": tree}
         if self._small is not None:
             self._small[1].flush()
-        body = {"version": FORMAT_VERSION, "job": self._directory.job, "tree": tree}
         draft = self._directory.new_draft()
         draft.write_text(json.dumps(body | {"checksum": _checksum(body)}))
         self._directory.publish(self._drafts | {MANIFEST: draft})
 
 
-class _ResultReader(Decoder):
+class ResultReader(Decoder):
     def __init__(
         self, path: Path, allow_pickle: bool, classes: Mapping[str, type], writable: bool
     ) -> None:
@@ -164,7 +176,8 @@ def read_manifest(path: Path) -> dict[str, Any]:
     file = path / MANIFEST
     if (path / UNFINISHED).exists() and not (file.exists() and file.stat().st_size):
         raise FileNotFoundError(
-            f"{path} holds an unfinished job. Finish it with map_batches(..., resume=True)."
+            f"{path} holds an unfinished job. Finish it with map_batches(..., resume=True), or "
+            "get its finished rows with load_partial."
         )
     if not file.exists():
         raise FileNotFoundError(
@@ -181,6 +194,19 @@ def read_manifest(path: Path) -> dict[str, Any]:
     return manifest
 
 
+def rewrite_notes(path: Path, notes: Any) -> None:
+    """Replaces what a finished result's manifest says of its job, in one step."""
+    body = read_manifest(path)
+    if body.pop("checksum", None) != _checksum(body):
+        raise _damaged(path, ValueError("its checksum does not match"))
+    body["job"] = notes
+    directory = Directory(path)
+    try:
+        directory.replace(path / MANIFEST, json.dumps(body | {"checksum": _checksum(body)}))
+    finally:
+        directory.discard_drafts()
+
+
 def read_result(
     path: Path, allow_pickle: bool, classes: Mapping[str, type] = {}, writable: bool = False
 ) -> Any:
@@ -188,7 +214,7 @@ def read_result(
     is_whole = manifest.pop("checksum", None) == _checksum(manifest)
     try:
         # An edited one is read too, without pickles, since the error can then say what is wrong.
-        result = _ResultReader(path, allow_pickle and is_whole, classes, writable).decode(
+        result = ResultReader(path, allow_pickle and is_whole, classes, writable).decode(
             manifest["tree"]
         )
     except Fault as fault:

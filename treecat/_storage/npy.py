@@ -5,7 +5,7 @@ import mmap
 import os
 import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path as FilePath
 from typing import Any, Literal
 
@@ -14,7 +14,7 @@ import numpy as np
 from .._backend import Shape
 from .._errors import Fault, Path
 from .._memory import map_bytes
-from .buffer import write_all
+from .buffer import as_bytes, write_all
 
 HEADER_BYTES = 4096  # room for any shape, and the data starts on a page
 _NAME_LENGTH = 100
@@ -38,6 +38,15 @@ def finish_file(path: FilePath, dtype: np.dtype[Any], shape: Shape) -> None:
     with open(path, "r+b", buffering=0) as file:
         file.truncate(HEADER_BYTES + int(np.prod(shape)) * dtype.itemsize)
         write_all(file, 0, header)
+
+
+def write_file(path: FilePath, blocks: Iterable[Any], dtype: np.dtype[Any], shape: Shape) -> None:
+    """Fills an empty file with an array's consecutive parts."""
+    with open(path, "r+b") as file:
+        file.seek(HEADER_BYTES)
+        for block in blocks:
+            file.write(as_bytes(block).data)
+    finish_file(path, dtype, shape)
 
 
 def filled_file(path: FilePath, shape: Shape, fill: Any) -> tuple[Any, Callable[[], None]]:

@@ -1,4 +1,4 @@
-"""Dates, durations, time zones and pandas' scalars, as a name and the parts that make them."""
+"""Dates, time zones, categories and pandas' scalars, as a name and the parts that make them."""
 
 import datetime
 import importlib
@@ -53,11 +53,17 @@ _FORMS = {
         lambda x: [x.ordinal, x.freq], lambda at, freq: _pandas().Period(ordinal=at, freq=freq)
     ),
     "Interval": _Form(lambda x: [x.left, x.right, x.closed], lambda *x: _pandas().Interval(*x)),
+    "CategoricalDtype": _Form(
+        lambda x: [x.categories, x.ordered], lambda *x: _pandas().CategoricalDtype(*x)
+    ),
+    "Enum": _Form(
+        lambda x: [x.categories], lambda names: importlib.import_module("polars").Enum(names)
+    ),
     "NaTType": _Form(lambda x: [], lambda: _pandas().NaT),
     "NAType": _Form(lambda x: [], lambda: _pandas().NA),
     "BaseOffset": _Form(_offset_parts, _offset),
 }
-_LIBRARIES = ("datetime", "zoneinfo", "pandas")
+_LIBRARIES = ("datetime", "zoneinfo", "pandas", "polars")
 
 
 def value_parts(value: Any) -> list[Any] | None:

@@ -80,11 +80,8 @@ class Lookahead:
             self._walk()
         self._surveys = self._surveys[: len(self.items) - 1]
 
-    def conclude(self, elsewhere: Mapping[Path, Decision] = {}) -> None:
-        """There are no more items. `elsewhere` is what was decided on others of the same join."""
-        if elsewhere:
-            self.decisions = {**elsewhere, **self.decisions}
-            self._walk()
+    def conclude(self) -> None:
+        """There are no more items."""
         self._decide(is_last_chance=True)
 
     def _walk(self) -> None:

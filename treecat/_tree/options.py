@@ -62,6 +62,10 @@ class ByPath:
     def each(self) -> list[Any]:
         return [self._default, *self._given.values()]
 
+    def given(self) -> Any:
+        """The option in a form that makes the same one, whatever the order of its keys."""
+        return dict(self.values()[1:]) if self.varies else self._default
+
     def values(self) -> list[Any]:
         """All that was given, in a form that does not depend on the order of keys."""
         return [self._default, *sorted(self._given.items(), key=repr)]

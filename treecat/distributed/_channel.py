@@ -69,7 +69,7 @@ class Channel:
         rows = received.tolist()
         if any(failed for failed, *_ in rows):
             self._raise_together(error)
-        self._is_broken = False
+        self._is_broken = error is not None
         return [row[1 : 1 + len(notes)] for row in rows]
 
     def share(self, value: Any) -> list[Any]:

@@ -7,6 +7,7 @@ import torch
 from ..._array import ArrayBackend
 from ..._backend import RandomSource
 from .cuda import resolve_device, uploader
+from .modes import thread_settings
 from .tensors import SharedTorch, Torch
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "process_group",
     "random_source",
     "resolve_device",
+    "thread_settings",
     "uploader",
 ]
 

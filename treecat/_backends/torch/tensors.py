@@ -8,7 +8,17 @@ import torch
 from torch import Tensor
 
 from ..._array import PLAIN_LAYOUT, ArrayBackend, Host, Layout, along, array_noun, require_numbers
-from ..._backend import Dtypes, LeafOptions, Reader, ReadRequest, Shape, Summary, Traits
+from ..._backend import (
+    Dtypes,
+    LeafOptions,
+    Ragged,
+    Reader,
+    ReadRequest,
+    RowValues,
+    Shape,
+    Summary,
+    Traits,
+)
 from ..._dtypes import STANDARD, dtype_name
 from ..._errors import Fault
 from ..compiling import is_compiling
@@ -223,6 +233,21 @@ class Torch(ArrayBackend):
             if is_wrapper(type(like)):
                 raise wrapper_fault(like, "padded") from error
             raise
+
+    def require_storable(self, leaf: Any) -> None:
+        _refuse_gradient(leaf, "a file")
+
+    def row_values(self, leaf: Any, axis: Any) -> RowValues:
+        leaf = leaf.detach()
+        if leaf.is_nested:
+            return list(leaf.unbind())
+        if not is_sparse(leaf):
+            return super().row_values(leaf.dequantize() if leaf.is_quantized else leaf, axis)
+        entries = leaf.cpu().to_sparse_coo().transpose(0, axis).coalesce()
+        places = entries.indices().numpy()
+        lengths = np.bincount(places[0], minlength=len(entries))
+        values = super().row_values(entries.values(), 0)
+        return {"at": Ragged(places[1:].T, lengths), "values": Ragged(values, lengths)}
 
     def to_numpy(self, array: Any) -> Any:
         _refuse_gradient(array, "another library")

@@ -1,0 +1,202 @@
+"""Runs a job's step on batches, and hands on a record for each. A batch that fails is halved."""
+
+from collections.abc import Callable, Generator
+from contextlib import ExitStack, closing, suppress
+from contextvars import copy_context
+from typing import TYPE_CHECKING, NamedTuple
+
+from .._backend import RowNumbers
+from .._backends.registry import thread_settings
+from .._cut.epoch import Epoch
+from .._errors import Fault
+from .failures import clear_frames
+from .job import Job
+from .record import Record, describe_rows
+from .sources import Batch
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+type Errors = dict[int, Exception]  # by row
+
+
+class _Once[T]:
+    """Hands a value on and forgets it, so that no frame on its way keeps it, or its memory."""
+
+    def __init__(self, value: T) -> None:
+        self._values = [value]
+
+    def take(self) -> T:
+        return self._values.pop()
+
+
+class _Task(NamedTuple):
+    rows: RowNumbers
+    batch: _Once[Batch | Exception]
+    given: int
+    number: int | None = None  # in the epoch. A half has none.
+
+
+class _Failure(NamedTuple):
+    rows: RowNumbers
+    error: _Once[Exception]
+
+
+class Runner:
+    """Only the step runs on other threads. Reading and `keep` stay on the caller's.
+
+    `count_failures` is called before each of the epoch's batches with the number of rows that have
+    failed here, and gives that of the whole job.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        keep: Callable[[Record], object],
+        count_failures: Callable[[int], int] = int,
+        advance: Callable[[int], object] = int,
+    ) -> None:
+        self._job, self._keep = job, keep
+        self._count_failures, self._advance = count_failures, advance
+        self._limit = job.settings.max_failures
+        self._errors: Errors = {}
+        self._halves: list[RowNumbers] = []  # the next is the last
+        self._is_stopped = False
+
+    def run(self, epoch: Epoch) -> Errors:
+        with closing(self._planned(epoch)) as planned:
+            if self._job.settings.concurrency > 1:
+                self._run_on_threads(planned)
+                return self._errors
+            while task := self._next_task(planned):
+                self._settle(self._attempt(task))
+        return self._errors
+
+    # Reading
+
+    def _planned(self, epoch: Epoch) -> Generator[_Task]:
+        number, sizes = 0, self._job.given_sizes(epoch).tolist()
+        while number < len(sizes):
+            with closing(self._job.read(epoch.part(number, len(sizes)))) as batches:
+                while number < len(sizes):
+                    if self._is_past_limit(self._count_failures(len(self._errors))):
+                        self._is_stopped = True
+                        return
+                    task = self._task(
+                        next(batches, None), epoch.batch(number), sizes[number], number
+                    )
+                    if task is None:
+                        break
+                    yield task
+                    number += 1
+
+    def _task(
+        self, batch: Batch | Exception | None, rows: RowNumbers, given: int, number: int
+    ) -> _Task | None:
+        if isinstance(batch, Exception) and self._limit is not None:
+            clear_frames(batch)
+            batch, given = self._job.read_alone(rows)  # it may have been read along with others
+        return None if batch is None else _Task(rows, _Once(batch), given, number)
+
+    def _next_task(self, planned: Generator[_Task]) -> _Task | None:
+        if self._is_stopped:
+            return None
+        if self._halves:
+            rows = self._halves.pop()
+            batch, given = self._job.read_alone(rows)
+            return _Task(rows, _Once(batch), given)
+        return next(planned, None)
+
+    # One batch
+
+    def _attempt(self, task: _Task) -> Record | _Failure:
+        rows, batch, given = task.rows, task.batch.take(), task.given
+        if isinstance(batch, Exception):
+            return self._failure(task, batch)
+        try:
+            output = self._job.fn(batch.tree)
+        except Exception as error:
+            return self._failure(task, error)
+        extents = batch.extents
+        if len(rows) < given:
+            extents = {
+                key: x._replace(lengths=x.lengths[: len(rows)]) for key, x in extents.items()
+            }
+        return Record(rows, output, given, extents)
+
+    def _failure(self, task: _Task, error: Exception) -> _Failure:
+        if self._limit is None:
+            rows = describe_rows(task.rows)
+            error.add_note(f"treecat.map_batches was at batch {task.number}, with {rows}.")
+        else:
+            clear_frames(error)  # they hold the memory that the batch took
+        return _Failure(task.rows, _Once(error))
+
+    def _settle(self, outcome: Record | _Failure) -> None:
+        if isinstance(outcome, Record):
+            self._keep(outcome)
+            self._advance(len(outcome.rows))
+            return
+        if self._limit is None:
+            raise outcome.error.take()
+        rows, error = outcome.rows, outcome.error.take()
+        clear_frames(error)  # now also the one that caught it
+        if len(rows) > 1:
+            self._halves += [rows[len(rows) // 2 :], rows[: len(rows) // 2]]
+        else:
+            self._errors[int(rows[0])] = error
+            self._is_stopped |= self._is_past_limit(len(self._errors))
+            self._advance(1)
+
+    def _is_past_limit(self, failures: int) -> bool:
+        return self._limit is not None and failures > self._limit
+
+    # Threads
+
+    def _run_on_threads(self, planned: Generator[_Task]) -> None:
+        from concurrent.futures import ThreadPoolExecutor  # slow to import
+        from queue import SimpleQueue
+
+        threads, settings = self._job.settings.concurrency, thread_settings()
+        done: SimpleQueue[Future[Record | _Failure | None]] = SimpleQueue()
+        waiting = 0
+
+        def work(task: _Task) -> Record | _Failure | None:
+            with ExitStack() as stack:
+                for enter in settings:
+                    enter(stack)
+                return None if self._is_stopped else self._detached(self._attempt(task))
+
+        with ThreadPoolExecutor(threads, "treecat step") as pool:
+            try:
+                while True:
+                    # One more for each thread, so that none waits for this one.
+                    has_room = waiting < 2 * threads and done.empty()
+                    if has_room and (task := self._next_task(planned)):
+                        pool.submit(copy_context().run, work, task).add_done_callback(done.put)
+                        waiting += 1
+                    elif waiting:
+                        waiting -= 1
+                        self._settle_future(done.get())
+                    else:
+                        break
+            except BaseException:
+                self._is_stopped = True
+                pool.shutdown()
+                while not done.empty():  # what was under way is finished work too
+                    with suppress(BaseException):
+                        self._settle_future(done.get())
+                raise
+
+    def _settle_future(self, future: Future[Record | _Failure | None]) -> None:
+        if (outcome := future.result()) is not None:
+            self._settle(outcome)
+
+    def _detached(self, outcome: Record | _Failure) -> Record | _Failure:
+        """Before its thread goes on to another batch."""
+        if isinstance(outcome, Record):
+            try:
+                return outcome.copied(self._job.joining.device)
+            except Fault as fault:
+                raise fault.explain("concatenate") from None
+        return outcome
