@@ -26,6 +26,7 @@ nav:
       - trees.md
       - joining.md
       - cutting.md
+      - jobs.md
       - results.md
       - devices.md
       - formats.md

@@ -112,7 +112,7 @@ def jax(session: nox.Session) -> None:
 
 @nox.session
 def models(session: nox.Session) -> None:
-    """Real Hugging Face models, which it downloads (1.1 GB)."""
+    """Real Hugging Face models, which it downloads (1.2 GB)."""
     install(session, ".[torch]", "test", "models")
     pytest(session, "models", "tests/test_models.py")
 

@@ -14,6 +14,11 @@ def blocks(page):
     return re.findall(r"^```(python|pycon)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
 
 
+def scripts(page):
+    """The blocks that have a file's name."""
+    return re.findall(r'^```python title="(.*?)"\n(.*?)^```', page.read_text("utf-8"), re.M | re.S)
+
+
 def run_transcript(text, names):
     test = doctest.DocTestParser().get_doctest(text, {}, "example", None, None)
     test.globs = names
@@ -29,6 +34,9 @@ def run_page(page, monkeypatch, directory, with_hdf5=False):
     module = module_from_spec(spec_from_file_location("example", directory / "example.py"))
     monkeypatch.setitem(sys.modules, module.__name__, module)
     monkeypatch.chdir(directory)
+    monkeypatch.syspath_prepend(directory)
+    for name, text in scripts(page):
+        (directory / name).write_text(text)
     assert blocks(page)
     for language, text in blocks(page):
         if "h5py" in text and not with_hdf5:
