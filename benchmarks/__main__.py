@@ -7,6 +7,8 @@ from . import report
 
 ON_THE_CPU = [
     "jobs",
+    "production",
+    "scale",
     "ragged",
     "disk",
     "epochs",

@@ -45,19 +45,31 @@ def _embedding_rows() -> Iterator[Row]:
         mask = batch["attention_mask"][..., None]
         return torch.nn.functional.normalize((model(**batch).last_hidden_state * mask).sum(1))
 
-    def ours() -> Any:
+    def ours(**options: Any) -> Any:
         batches = treecat.iter_batches(tokenize(texts), max_tokens=1024, pad=tokenizer, to="torch")
-        return treecat.map_batches(step, batches)
+        return treecat.map_batches(step, batches, **options)
+
+    def on_threads() -> Any:
+        cores = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            return ours(concurrency=2)
+        finally:
+            torch.set_num_threads(cores)
 
     def loop() -> Any:
         parts = (texts[at : at + 32] for at in range(0, len(texts), 32))
         return torch.cat([step(tokenize(p, padding=True, return_tensors="pt")) for p in parts])
 
     np.testing.assert_allclose(ours(), peer.encode(texts), atol=1e-4)
-    own, encoded, looped = medians([ours, partial(peer.encode, texts), loop], 0, turns=3)
+    np.testing.assert_allclose(on_threads(), ours(), atol=1e-4)
+    works = [ours, on_threads, partial(peer.encode, texts), loop]
+    own, threaded, encoded, looped = medians(works, 0, turns=3)
     work = "embed 1,000 texts with MiniLM"
     yield Row(work, "SentenceTransformer.encode", own, encoded, 1.6)
     yield Row(work, "a loop over batches of 32", own, looped, 5)
+    work = "the same, with concurrency=2 and one torch thread each"
+    yield Row(work, "SentenceTransformer.encode", threaded, encoded, 1.75)
 
 
 def _resumable_row() -> Row:

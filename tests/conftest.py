@@ -28,6 +28,7 @@ NEEDS = {
     "test_arrow.py": {"ecosystem"},
     "test_job_inputs.py": {"ecosystem"},
     "test_job_upgrade.py": {"ecosystem"},
+    "test_large_files.py": {"ecosystem"},
     "test_loaders.py": {"torch"},
     "test_wrappers.py": {"torch"},
     "test_devices.py": {"torch"},

@@ -144,6 +144,9 @@ def a_mismatch_raises_on_every_rank(rank, world):
         all_gather(1, pad_side="top" if last else "left")
     with pytest.raises(ValueError, match="same data"):
         map_batches(len, arange(5 + last), 2)
+    with pytest.raises(ValueError, match="another order"):
+        map_batches(len, sorted("abc", reverse=last), 2)
+    assert map_batches(len, {"x": arange(9), "rank": rank}, 3) == [2] * 3
     assert all_gather(rank) == list(range(world))
 
 

@@ -135,3 +135,30 @@ def test_gpu_tensors_are_gathered(backend, tmp_path):
     outputs = launch(tmp_path, 2, CHECKS, backend, "cuda")
     for name in CHECKS:
         assert_passed(name, outputs)
+
+
+def test_a_job_on_the_gpu_is_halved_stopped_and_resumed(tmp_path):
+    model, x = torch.nn.Linear(8, 4).cuda().requires_grad_(False), torch.rand(40, 8)
+    share = torch.cuda.mem_get_info()[0] // 10
+
+    def step(batch, bad=None):
+        _ = [torch.empty(share, dtype=torch.uint8, device="cuda") for _ in batch["x"]]
+        assert bad not in batch["row"]
+        return model(batch["x"])
+
+    job = partial(treecat.map_batches, device="cuda", directory=tmp_path, resume=True)
+    data = {"x": x, "row": range(40)}
+    with pytest.raises(treecat.FailedRows) as caught:
+        job(partial(step, bad=7), data, 16, max_failures=1)
+    assert list(caught.value.errors) == [7]
+    torch.testing.assert_close(job(step, data, 3), model(x.cuda()).cpu())
+    torch.cuda.empty_cache()
+
+
+def test_threads_inherit_the_stream_and_autocast():
+    def modes(_):
+        x = torch.ones(1, 1, device="cuda")
+        return str([torch.cuda.current_stream(), (x @ x).dtype])
+
+    with torch.cuda.stream(torch.cuda.Stream()), torch.autocast("cuda", torch.bfloat16):
+        assert treecat.map_batches(modes, range(4), 1, concurrency=2) == [modes(None)] * 4

@@ -196,3 +196,19 @@ def test_batches_under_way_are_kept_when_another_ends_the_job(error, tmp_path):
     with pytest.raises(error):
         map_batches(step, X, 1, concurrency=3, directory=tmp_path)
     assert load_partial(tmp_path)[1].tolist() in ([1, 2], [1, 2, 3])
+
+
+def test_after_an_error_each_batch_is_kept_as_it_ends(tmp_path):
+    together = threading.Barrier(3)
+
+    def step(x):
+        together.wait(30)
+        time.sleep(0.1 * x[0])
+        deadline = time.monotonic() + 10
+        while x[0] == 2 and not len(load_partial(tmp_path)[0]):
+            assert time.monotonic() < deadline
+        return x + 0 // int(x[0])
+
+    with pytest.raises(ZeroDivisionError):
+        map_batches(step, X[:3], 1, concurrency=3, directory=tmp_path)
+    assert load_partial(tmp_path)[0].tolist() == [1, 2]

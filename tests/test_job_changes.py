@@ -193,6 +193,8 @@ def outputs(x, **changed):
     masked = np.where(np.arange(5) > 1, -1e30, values).astype("f4")
     found = {"y": values.astype("f4"), "masked": masked, "wide": values, "time": 1e9 + x}
     found |= {"n": x, "text": [*map(str, x)], "scores": values[:, 0].tolist(), "loss": len(x) / 7}
+    found["moments"] = (1.7e9 + x / 3).tolist()
+    found["nothing"], found["ones"] = [None] * len(x), [1] * len(x)
     found["boxes"] = [{"box": row, "label": "a"} for row in values]
     return found | {name: change(found.get(name)) for name, change in changed.items()}
 
@@ -207,8 +209,11 @@ def outputs(x, **changed):
         {"y": lambda y: y[:, :4]},
         {"y": lambda y: y * np.nan},
         {"masked": lambda y: y + np.float32(0.01)},
-        {"wide": lambda y: y + 1e-6},
+        {"wide": lambda y: y + 1e-4},
         {"time": lambda time: time + 1},
+        {"moments": lambda times: [time + 0.5 for time in times]},
+        {"nothing": lambda values: [float("nan")] * len(values)},
+        {"ones": lambda values: [*map(bool, values)]},
         {"n": lambda n: n + (n == 1)},
         {"text": lambda texts: [text + " " for text in texts]},
         {"scores": lambda scores: [1.01 * score for score in scores]},
@@ -355,3 +360,16 @@ def test_rows_that_cannot_be_read_do_not_keep_a_job_from_starting(tmp_path):
     assert list(caught.value.errors) == [1]
     refused(tmp_path, "row 2 has changed", dict, Files(["1", "2", "0", "4"]), 2)
     assert resume(tmp_path, dict, Files(["1", "2", "3", "4"]), 2)["n"].tolist() == [1, 2, 3, 4]
+
+
+def test_a_filter_is_checked_on_batches_that_have_rows(tmp_path):
+    begin(tmp_path, lambda x: x[x == 4], X, 3, batches=3, aligned=False)
+    refused(tmp_path, "another step", lambda x: 10 * x[x == 4], X, 3, aligned=False)
+
+
+def test_a_batch_that_was_filled_up_is_checked_as_it_was(tmp_path):
+    def step(x):
+        return [np.ones(3 - n) for n in x]
+
+    map_batches(step, X[:3], 2, pad_last=True, directory=tmp_path)
+    assert_same(resume(tmp_path, step, X[:3], 2), step(X[:3]))

@@ -61,6 +61,15 @@ HOLDERS = {
     "column-major": lambda n: np.asfortranarray(matrix(n)),
     "text": lambda n: np.array(texts(n)),
     "dates": lambda n: np.array(days(n), "M8[ns]" if n[-1] == 4 else "M8[us]"),
+    "days": lambda n: np.array(days(n), "M8[D]" if n[-1] == 4 else "M8[ms]"),
+    "durations": lambda n: [np.timedelta64(each, "Y" if each == 1 else "ns") for each in n],
+    "matrix of any dtype": lambda n: matrix(n).astype(int if n[-1] == 4 else "f4"),
+    "pixels": lambda n: matrix(n).astype("u1"),
+    "local objects": lambda n: [type("Local", (Point,), {})(each) for each in n],
+    "other zones": lambda n: [
+        pd.Series(days([1])).dt.tz_localize("UTC").dt.tz_convert(f"Etc/GMT+{each}") for each in n
+    ],
+    "nanoseconds": lambda n: pa.array(n, pa.time64("ns")),
     "records": padded_records,
     "masked": lambda n: np.ma.array([*n[:-1], 0], mask=np.arange(len(n)) == 3),
     "lists": lists,
@@ -169,3 +178,18 @@ def test_threads_inherit_jax_s_precision():
     with jax.enable_x64(True):
         result = map_batches(jax.numpy.array, np.arange(4) + 2**40, 1, concurrency=2)
     assert (np.asarray(result) - 2**40).tolist() == [0, 1, 2, 3]
+
+
+def test_no_output_is_kept_that_an_earlier_one_could_not_join(tmp_path):
+    def step(rows, last=1):
+        return pl.Series([{1: 5, 3: last}.get(rows[0])])
+
+    begin(tmp_path, step, range(4), 1, batches=3)
+    with pytest.raises(treecat.TreeError, match="String"):
+        resume(tmp_path, lambda rows: step(rows, "text"), range(4), 1)
+    assert resume(tmp_path, step, range(4), 1).to_list() == [None, 5, None, 1]
+
+
+def test_data_sets_from_a_step_are_put_in_order_as_one():
+    batches = iter_batches({"n": [*range(5)]}, 2, shuffle=True, seed=0)
+    assert map_batches(datasets.Dataset.from_dict, batches).to_dict() == {"n": [*range(5)]}

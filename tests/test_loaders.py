@@ -100,6 +100,15 @@ def test_a_data_set_may_only_grow_at_its_end(tmp_path):
     assert_same(resume(tmp_path, step, DataLoader(Numbers(), 5)), expected(range(20)))
 
 
+@pytest.mark.parametrize("place", [5, 14])
+def test_a_bad_row_that_is_replaced_by_one_elsewhere_is_noticed(place, tmp_path):
+    with pytest.raises(FailedRows):
+        resume(tmp_path, step, DataLoader(Numbers(corrupt=[9]), 2), max_failures=1)
+    values = [*range(9), *range(10, 20)]
+    values.insert(place, -1)
+    refused(tmp_path, "another step", step, DataLoader(Numbers(values), 2))
+
+
 class Stream(IterableDataset):
     def __iter__(self):
         return iter(X)

@@ -155,11 +155,15 @@ class ArrayBackend(Backend):
         """How much of the first axis is read at once. None if the values are in memory."""
         return None
 
+    def evaluated(self, rows: Any) -> Any:
+        """What `take` gave of such an array, as a plain NumPy array."""
+        return rows
+
     def stand_in(self, array: Any) -> Any:
         """For an array that has `slabs`: a NumPy array of its shape and dtype, with no memory."""
         if self.chunk_rows(array) is None or not all(array.shape):
             return None
-        no_rows = self.to_numpy(self.take(array, slice(0, 0), 0))
+        no_rows = self.evaluated(self.take(array, slice(0, 0), 0))
         if no_rows.dtype.hasobject or no_rows.dtype.names or not no_rows.itemsize:
             return None
         return np.broadcast_to(np.zeros((), no_rows.dtype), (array.shape[0], *no_rows.shape[1:]))
@@ -171,7 +175,7 @@ class ArrayBackend(Backend):
         if chunk <= _MOST_SLABS_IN_CHUNK * step:
             step = max(step // chunk, 1) * chunk
         for start in range(0, array.shape[0], step):
-            yield self.to_numpy(self.take(array, slice(start, start + step), 0))
+            yield self.evaluated(self.take(array, slice(start, start + step), 0))
 
     def dtype_named(self, name: str, like: Any) -> Any:
         """The library's dtype of that name, or None if it has none."""

@@ -208,6 +208,10 @@ class Backend:
     def reader(self, leaf: Any, axis: int, request: ReadRequest) -> Reader:
         return Reader(self, leaf, axis, request)
 
+    def reordered(self, leaf: Any, order: RowNumbers, axis: int) -> Any:
+        """`take`, for a result that must keep its type."""
+        return self.take(leaf, order, axis)
+
     def unstack(self, leaf: Any, axis: int) -> Iterable[Any]:
         return [self.take(leaf, row, axis) for row in range(self.length(leaf, axis) or 0)]
 

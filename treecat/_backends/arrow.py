@@ -17,6 +17,7 @@ from .._backend import (
     ReadRequest,
     RowNumbers,
     RowValues,
+    SameInAllRows,
     Summary,
     Traits,
     unique_names,
@@ -186,7 +187,12 @@ class Arrow(Backend):
         if pa.types.is_dictionary(leaf.type):
             return self.row_values(leaf.cast(leaf.type.value_type), 0)
         if pa.types.is_timestamp(leaf.type) or pa.types.is_duration(leaf.type):
-            return np.asarray(leaf)
+            return {
+                "times": np.asarray(leaf),
+                "zone": SameInAllRows(getattr(leaf.type, "tz", None)),
+            }
+        if pa.types.is_time64(leaf.type):  # Python's times have no nanoseconds
+            return self.row_values(leaf.cast(pa.time64("ns")).cast(pa.int64()), 0)
         if (is_ragged(leaf.type) or is_dense(leaf)) and (found := unnested(leaf)) is not None:
             values, levels = found
             return Ragged(values, levels[0], inner=tuple(levels[1:])) if levels else values

@@ -6,16 +6,22 @@ from typing import Any
 import dask.array
 import numpy as np
 
-from .._array import ArrayBackend, Layout, require_numbers
-from .._backend import Dtypes, LeafOptions, Traits
+from .._array import PLAIN_LAYOUT, ArrayBackend, Host, Layout, require_numbers
+from .._backend import Dtypes, LeafOptions, RowValues, Traits
 from .._errors import Fault
-from .numpy import NUMPY
+from .numpy import NUMPY, is_masked
 
 
 def _require_known_shape(array: Any) -> None:
     if any(size != size for size in array.shape):
         remedy = "Call compute_chunk_sizes() on it first."
         raise Fault(f"has the unknown shape {array.shape}", remedy)
+
+
+def _require_no_mask(values: Any) -> None:
+    if is_masked(values):
+        remedy = "Call dask.array.ma.filled on it, or compute() it first."
+        raise Fault("is a Dask array with a mask, which a file would lose", remedy)
 
 
 class _Uncopied:
@@ -62,7 +68,29 @@ class Dask(ArrayBackend):
         return NUMPY.dtype_named(name, like)
 
     def to_numpy(self, array: Any) -> Any:
-        return np.asarray(array)
+        return np.asanyarray(array.compute())
+
+    def row_values(self, leaf: Any, axis: Any) -> RowValues:
+        return NUMPY.row_values(self.to_numpy(leaf), axis)
+
+    def require_storable(self, leaf: Any) -> None:
+        _require_no_mask(dask.array.utils.meta_from_array(leaf))
+
+    def evaluated(self, rows: Any) -> Any:
+        values = self.to_numpy(rows)
+        _require_no_mask(values)
+        if not rows.size:
+            return np.empty(rows.shape, rows.dtype)
+        if (values.dtype, values.shape) != (rows.dtype, rows.shape):
+            raise Fault(
+                f"declares {rows.dtype} of shape {rows.shape} for a part that computes "
+                f"{values.dtype} of shape {values.shape}",
+                "Give map_blocks the true dtype and chunks.",
+            )
+        return values
+
+    def to_host(self, array: Any, force: bool = False) -> Host | None:
+        return (self.evaluated(array), array.dtype, PLAIN_LAYOUT) if force else None
 
     def from_numpy(self, array: Any, like: Any = None) -> Any:
         require_numbers(array, self.library)

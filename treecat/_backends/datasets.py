@@ -183,6 +183,9 @@ class Datasets(Backend):
             return _FormattingReader(self, leaf, 0, request)
         return _LoadingReader(self, _view(leaf).with_gaps_found(), 0, request)
 
+    def reordered(self, leaf: Any, order: RowNumbers, axis: int) -> Any:
+        return leaf.select(order, keep_in_memory=True)
+
     def unstack(self, leaf: Any, axis: int) -> Any:
         return super().unstack(_view(leaf), axis)
 

@@ -29,7 +29,10 @@ def _column_values(column: Any) -> RowValues:
     if isinstance(column, pd.Categorical) and len(column.categories):
         return _column_values(column.categories.array.take(column.codes, allow_fill=True))
     if isinstance(column.dtype, pd.DatetimeTZDtype):
-        return np.asarray(column.tz_convert(None))
+        return {
+            "utc": np.asarray(column.tz_convert(None)),
+            "local": np.asarray(column.tz_localize(None)),
+        }
     dtype = getattr(column.dtype, "numpy_dtype", column.dtype)
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         if dtype.kind not in "biu" or not column.isna().any():  # the others have NaN or NaT

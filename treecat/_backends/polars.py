@@ -18,6 +18,7 @@ from .._backend import (
     ReadRequest,
     RowNumbers,
     RowValues,
+    SameInAllRows,
     Summary,
     Traits,
 )
@@ -142,7 +143,7 @@ class Polars(Backend):
         frame, file = leaf.to_frame() if isinstance(leaf, pl.Series) else leaf, io.BytesIO()
         if pl.Object in frame.dtypes:
             return NotImplemented
-        frame.write_ipc(file)
+        frame.write_ipc(file, record_batch_size=max(len(frame), 1))  # mapping reads a part of each
         return {"class": type(leaf).__name__, "file": Encoded(file.getbuffer(), "arrow")}
 
     def decode(self, parts: Any) -> Any:
@@ -155,7 +156,10 @@ class Polars(Backend):
         if isinstance(leaf, pl.DataFrame):
             return {column.name: self.row_values(column, 0) for column in leaf.get_columns()}
         if isinstance(leaf.dtype, (pl.Datetime, pl.Duration)):
-            return leaf.to_numpy()  # type: ignore[no-any-return]
+            zone = getattr(leaf.dtype, "time_zone", None)
+            return {"times": leaf.to_numpy(), "zone": SameInAllRows(zone)}
+        if leaf.dtype == pl.Time:  # Python's times have no nanoseconds
+            return self.row_values(leaf.to_physical(), 0)
         is_of_numbers = is_numeric(_name(_innermost(leaf.dtype, (pl.List, pl.Array))))
         if is_of_numbers and (found := _unnested(leaf)) is not None:
             values, levels = found

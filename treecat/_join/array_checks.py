@@ -65,6 +65,10 @@ class CheckedArrays(Column):
         self.backend.traits(first, self.options)  # it refuses an array that has no shape
         return array_noun(tuple(first.shape))
 
+    @property
+    def variety(self) -> int:
+        return len(self.dtypes.seen) + (self.shape != EMPTY)
+
     def _axis(self, shape: Shape) -> int:
         dim = self.options.axis
         if self.options.stack:

@@ -31,6 +31,11 @@ class Column:
     def describe(self, first: Any) -> str:
         return self.backend.summary(first).noun
 
+    @property
+    def variety(self) -> int:
+        """It grows with each piece that narrows what later ones may be."""
+        return 0
+
     def admit(self, piece: Any, index: int) -> Any:
         """Checks item number `index`'s piece, and gives it as it should be joined."""
         raise NotImplementedError
@@ -67,7 +72,7 @@ class Column:
         backend = ROWS if type(joined) is list else self.backend
         if destinations is None or backend.length(joined, axis) is None:
             return joined
-        return backend.take(joined, np.argsort(destinations), axis)
+        return backend.reordered(joined, np.argsort(destinations), axis)
 
     def write(self, writer: ResultWriter, stem: str) -> Written:
         """Stores the result."""

@@ -39,6 +39,10 @@ class TableColumn(Column):
     def describe(self, first: Any) -> str:
         return self.backend.traits(first, self.options).form
 
+    @property
+    def variety(self) -> int:
+        return sum(len(found.seen) for found in self._dtypes.values())
+
     def _has_rows(self, piece: Any) -> bool:
         return self.options.stack or self.backend.length(piece, self.options.axis) != 0
 

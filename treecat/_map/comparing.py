@@ -19,8 +19,9 @@ from .row_hashes import of_rows, of_values
 
 # Of the norm of the entries that differ. Other kernels give 4e-7 in float32 and 5e-3 in bfloat16,
 # and one step of training gives 8e-2.
-_TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 4e-3}
+_TOLERANCES = {"float64": 1e-11, "float32": 1e-4, "float16": 4e-3}
 _COARSEST = 2.5e-2
+_OF_THE_SPREAD = 1e-5
 
 
 def require_alike(old: Any, new: Any) -> None:
@@ -28,9 +29,8 @@ def require_alike(old: Any, new: Any) -> None:
     comparison = _Comparison()
     comparison.values(old, new, ())
     for path, pairs in comparison.scalars.items():
-        # They do not say how precise they are. Most come from float32.
         before, after = np.array(pairs).T
-        _require_close(before, after, _TOLERANCES["float32"], path)
+        _require_close(before, after, _tolerance(before), path)
 
 
 def _differs(path: Path, problem: str = "has other values") -> Fault:
@@ -58,14 +58,16 @@ class _Comparison:
             if type(old).__name__ != type(new).__name__:
                 raise _differs(path, f"was a {type(old).__name__}, and is a {type(new).__name__}")
             return self._containers(old, new, rule, path)
-        if not (are_equal(old, new) or of_values([old]) == of_values([new])):
+        is_equal = are_equal(old, new) or of_values([old]) == of_values([new])
+        if not is_equal or type(old).__name__ != type(new).__name__:
             raise _differs(path)
         return None
 
     def _lists(self, old: Sequence[Any], new: Sequence[Any], path: Path) -> None:
         if len(old) != len(new):
             raise _differs(path, f"had {len(old)} entries, and has {len(new)}")
-        if not (are_immutable(old) and are_immutable(new) and old == new):
+        has_same_types = [*map(type, old)] == [*map(type, new)]
+        if not (has_same_types and are_immutable(old) and old == new):
             for pair in zip(old, new):
                 self.values(*pair, path)
 
@@ -123,12 +125,16 @@ def _listed(rows: Any) -> Any:
 
 
 def _tolerance(values: Any) -> float:
-    """Doubles that were widened from float32 are no more precise than that."""
+    """Doubles may have come from float32. An offset, as in times, must not hide a change."""
     name = dtype_name(values.real.dtype)
+    if name in _TOLERANCES and name != "float64":
+        return _TOLERANCES[name]
+    finite = values[np.isfinite(values)]
     with np.errstate(all="ignore"):
-        if name == "float64" and np.array_equal(values.real.astype("f4"), values.real, True):
-            name = "float32"
-    return _TOLERANCES.get(name, _TOLERANCES["float64"])
+        if np.array_equal(finite.real.astype(np.float32), finite.real):
+            return _TOLERANCES["float32"]
+        spread = np.linalg.norm(finite - finite.mean()) / np.linalg.norm(finite)
+    return max(_TOLERANCES["float64"], float(np.nan_to_num(spread)) * _OF_THE_SPREAD)
 
 
 def _require_close(old: Any, new: Any, tolerance: float, path: Path) -> None:

@@ -67,5 +67,7 @@ def clear_frames(error: BaseException) -> None:
             seen.add(id(found))
             traceback.clear_frames(found.__traceback__)
             waiting += [found.__cause__, found.__context__]
+            if isinstance(found, AttributeError):
+                found.obj = None
             if isinstance(found, BaseExceptionGroup):
                 waiting += found.exceptions

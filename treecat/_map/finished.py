@@ -9,10 +9,10 @@ import numpy as np
 
 from .._backend import RowNumbers
 from .._errors import Fault, TreeError
-from .._storage.decoding import MissingClass
+from .._storage.decoding import DAMAGE, MissingClass
 from .._storage.encoding import Encoder
 from .._storage.journal import Hashes
-from .._storage.manifest import ResultReader, read_manifest, read_result, rewrite_notes
+from .._storage.manifest import ResultReader, damaged, read_manifest, read_result, rewrite_notes
 from . import upgrade
 from .job import Job
 from .record import Record
@@ -53,16 +53,17 @@ class FinishedJob:
     def join(self) -> dict[str, Any]:
         return self._notes["join"]  # type: ignore[no-any-return]
 
-    def _decoded(self, json: Any) -> Any:
+    def _decoded(self, json: Any, allow_pickle: bool = False) -> Any:
         try:
-            return ResultReader(self.path, True, self._classes, False).decode(json)
+            return ResultReader(self.path, allow_pickle, self._classes, False).decode(json)
         except Fault as fault:
             raise fault.explain("load", "record") from None
+        except (*DAMAGE, FileNotFoundError) as error:
+            raise damaged(self.path, error) from error
 
     def rows(self) -> RowNumbers:
-        reader = ResultReader(self.path, False, {}, False)
-        rows = reader.decode(self._notes["rows"])
-        return np.arange(len(reader.decode(self._notes["inputs"]))) if rows is None else rows.copy()
+        rows = self._decoded(self._notes["rows"])
+        return np.arange(len(self._decoded(self._notes["inputs"]))) if rows is None else rows.copy()
 
     def resume(self, job: Job, team: Team, inputs: Hashes) -> Any:
         """The result, if this call would give the same."""
@@ -84,7 +85,7 @@ class FinishedJob:
         return result
 
     def _record(self, rows: RowNumbers, stored: Any) -> Record:
-        return Record.restored(rows, self._decoded(stored))
+        return Record.restored(rows, self._decoded(stored, allow_pickle=True))
 
     def _require_same_call(self, job: Job, inputs: Hashes) -> None:
         rows = self.rows()

@@ -44,9 +44,7 @@ class OutputJoiner(Joiner):
         self._numbering: dict[int, Numbering] = {}
 
     def add_record(self, record: Record) -> None:
-        self.add(
-            record.output, record.given if self._is_aligned else None, record._replace(output=None)
-        )
+        self.add(record.output, record.given if self._is_aligned else None, record)
 
     def column_for(
         self, backend: Backend, first: Any, options: LeafOptions, plan: JoinPlan, position: int

@@ -26,7 +26,7 @@ def load_partial(
 ) -> tuple[RowNumbers, Any]:
     """The finished rows of a job that has stopped, is running or is finished. It changes nothing.
 
-    The outputs are joined with the options of the job's latest run, unless others are given here.
+    The outputs are joined with the options of the job's latest run. An unfinished job takes others.
 
     Args:
         path: What `map_batches` got as `directory=`.

@@ -52,7 +52,7 @@ class Peek:
 
     def _of_unfinished(self, job: JobDirectory) -> tuple[RowNumbers, Any]:
         settings = job.settings()
-        if settings is None and job.folder.exists():  # it is about to begin
+        if settings is None and job.folder.exists() and not job.is_finished:  # it is about to begin
             return np.zeros(0, np.int64), None
         if settings is None:
             raise FileNotFoundError(f"{self.path} holds no job, or one that finished no rows.")

@@ -10,21 +10,26 @@ from .._errors import listing
 from .._storage.journal import Hashes
 from .job import Job
 
+KEEP_PLACES = (
+    "Each row must keep its place, so mend a bad one or leave it out with a sampler. "
+    "Or use another directory."
+)
+
 
 def require_same_inputs(rows: RowNumbers, old: Hashes, new: Hashes, path: Path) -> None:
     """`old` has the hashes of these finished rows, and `new` those of all the data."""
     if len(rows) and rows.max() >= len(new):
         raise ValueError(
             f"{path} holds a job with other data: its row {rows.max()} is finished, and this data "
-            f"has only {len(new)} rows. Pass the same data, or use another directory."
+            f"has only {len(new)} rows. {KEEP_PLACES}"
         )
     now = new[rows]
     changed = np.unique(rows[(old != now) & (old != 0) & (now != 0)])
     if len(changed):
         raise ValueError(
-            f"{path} holds a job with other data: the finished {_named(changed)} changed. Only "
-            "rows that have not finished may be mended, and each must keep its place. Put the "
-            "old values back, or use another directory."
+            f"{path} holds a job with other data: the finished {_named(changed)} changed, in "
+            "value or in type. Only rows that have not finished may be mended, and each must keep "
+            "its place. Put the old values back, or use another directory."
         )
 
 

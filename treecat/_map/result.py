@@ -1,6 +1,6 @@
 """The result of a job: an ordinary join of its records, with their rows put in the data's order."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backend import LeafOptions, RowNumbers
-from .._cut.epoch import Epoch
+from .._cut.epoch import Epoch, of_batches
 from .._errors import Fault, Path, TreeError
 from .._join.plan import JoinPlan
 from .._storage.directory import Directory
@@ -50,17 +50,29 @@ class RecordStream:
 
     def add(self, record: Record) -> None:
         if self._joiner is None:
-            self._joiner = self._joiner_for(record)
+            self._joiner, self._first_rows = self._joiner_for(record), record.rows
         index = self._joiner.count
         try:
             self._joiner.add_record(record)
         except Fault as fault:
-            raise self._explained(fault, record.rows if fault.index == index else None) from None
+            raise self._explained(fault, {0: self._first_rows, index: record.rows}) from None
 
-    def _explained(self, fault: Fault, rows: RowNumbers | None = None) -> TreeError:
+    @property
+    def variety(self) -> int:
+        return sum(column.variety for column in self._joiner.columns) if self._joiner else 0
+
+    def _explained(self, fault: Fault, rows: Mapping[int | None, RowNumbers] = {}) -> TreeError:
+        """`rows` has those of some items, whose numbers tell a user little."""
         error = fault.explain("concatenate", ranks=self._joining.ranks)
-        if rows is not None:
-            error.add_note(f"That is the output for {describe_rows(rows)}.")
+        if fault.index in rows:
+            error.add_note(f"That is the output for {describe_rows(rows[fault.index])}.")
+        if fault.unlike and fault.other in rows:
+            error.add_note(f"The other is for {describe_rows(rows[fault.other])}.")
+        if self._joining.directory is not None and self._joining.inputs is not None:
+            error.add_note(
+                "The finished rows are kept. Options apply to them too, and whole= joins any. A "
+                "change to their outputs needs another directory."
+            )
         return error
 
     def _joiner_for(self, first: Record) -> OutputJoiner:
@@ -122,13 +134,13 @@ def joined(joining: Joining, epoch: Epoch, records: Iterable[Record]) -> Any:
 def in_order(epoch: Epoch) -> tuple[RowNumbers, Epoch]:
     """The batches' numbers and the batches, by their lowest rows and not by when they ran."""
     numbers = _by_lowest_row(epoch)
-    return numbers, epoch.select(numbers) if len(numbers) else epoch
+    return numbers, epoch if epoch.is_ascending() else of_batches([*map(epoch.batch, numbers)])
 
 
 def _by_lowest_row(epoch: Epoch) -> RowNumbers:
+    if epoch.is_ascending():
+        return np.arange(epoch.batch_count)
     rows, starts = epoch.all_rows(), epoch.edge_array()[:-1] - epoch.edges[0]
-    if not len(rows):
-        return rows
     return np.lexsort([np.maximum.reduceat(rows, starts), np.minimum.reduceat(rows, starts)])
 
 

@@ -8,6 +8,7 @@ change when another row is mended.
 import datetime
 import decimal
 import io
+import math
 import pathlib
 import pickle
 import uuid
@@ -15,6 +16,7 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import chain, repeat
 from operator import iadd
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -36,6 +38,7 @@ type Words = npt.NDArray[np.uint64]
 SLAB_BYTES = 16 * 2**20
 _SLAB_ROWS = 2**16
 _OBJECT_ROWS = 256  # of a list or a registered leaf, whose rows may be large
+_CACHED_ENTRIES = 2**15
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _MISSING = np.uint64(0x7FF8000000000001)
 _KNOWN_BY_TEXT = (
@@ -171,8 +174,15 @@ def _of_array(array: Any) -> Words:
         return of_rows({"rounded": rounded, "rest": (array - rounded).astype(float)})
     if array.ndim == 1:
         return _of_times(array) if dtype.kind in "mM" else _of_numbers(array)
-    data = as_bytes(array).reshape(len(array), array[:1].nbytes)
-    return _of_bytes(data, xxh3_64_intdigest(f"{dtype.str}{shape[1:]}".encode()))
+    seed = xxh3_64_intdigest(repr(shape[1:]).encode())
+    rows = array.reshape(len(array), math.prod(shape[1:]))
+    if dtype.itemsize <= 2:  # pixels and sound, which would take several times as long as numbers
+        return _of_bytes(as_bytes(rows).reshape(len(rows), rows[:1].nbytes), seed ^ ord(dtype.char))
+    words, step = np.empty(len(rows), np.uint64), _CACHED_ENTRIES // max(rows.shape[1], 1) + 1
+    for start in range(0, len(rows), step):
+        part = rows[start : start + step]
+        words[start : start + step] = _of_bytes(_of_array(part.ravel()).reshape(part.shape), seed)
+    return words
 
 
 def _of_numbers(numbers: Any) -> Words:
@@ -190,11 +200,11 @@ def _of_numbers(numbers: Any) -> Words:
 
 def _of_times(times: Any) -> Words:
     kind = times.dtype.kind
-    if np.datetime_data(times.dtype)[0] in ("Y", "M", "generic"):
-        return of_values(times.astype(str).tolist())
+    if np.datetime_data(times.dtype)[0] in ("Y", "M", "ps", "fs", "as", "generic"):
+        return of_values(times.astype(str).tolist())  # these have no count of seconds
     seconds = times.astype(f"{kind}8[s]")
-    rest = (times - seconds).astype("m8[as]")
-    words = _mixed(seconds.view(np.uint64) + _ODD) + rest.view(np.uint64)
+    fraction = (times - seconds) / np.timedelta64(1, "s")
+    words = _mixed(seconds.view(np.uint64) + _ODD) + fraction.view(np.uint64)
     return np.where(np.isnat(times), _MISSING, words)
 
 
@@ -219,29 +229,32 @@ def _of_one_type(values: Sequence[Any], cls: type) -> Words:
         return np.full(len(values), _MISSING)
     if issubclass(cls, str):
         return _of_bytes([text.encode("utf-8", "surrogatepass") for text in values], 0)
-    if issubclass(cls, (bytes, bytearray)):
-        return _of_bytes(values, 1)
+    if issubclass(cls, (bytes, bytearray, memoryview)):
+        return _of_bytes([*map(bytes, values)], 1)
     if cls is int:
         return _of_integers(values)
-    if cls in (bool, float, complex) or issubclass(cls, (np.number, np.bool, np.datetime64)):
+    if cls in (np.datetime64, np.timedelta64, np.void, np.record):  # each has a dtype of its own
+        return np.concat([_of_array(np.array([value])) for value in values])
+    if cls in (bool, float, complex) or issubclass(cls, (np.number, np.bool)):
         return _of_array(np.array(values))
     if cls in (list, tuple):
         return _of_sequences(of_values(reduce(iadd, values, [])), _lengths(values))
     if cls is dict:
         keys = of_values([*chain.from_iterable(values)])
         entries = of_values([*chain.from_iterable(map(dict.values, values))])
-        return _sums(_of_fields(keys, entries), _lengths(values))
+        return _sums(_of_fields(keys, entries), _lengths(values)) - _ODD
     if cls in (set, frozenset):
-        return _sums(_mixed(of_values([*chain.from_iterable(values)]) + _ODD), _lengths(values))
+        return (
+            _sums(_mixed(of_values([*chain.from_iterable(values)]) + _ODD), _lengths(values))
+            ^ _MISSING
+        )
     if issubclass(cls, _KNOWN_BY_TEXT):
         return _of_bytes([str(value).encode("utf-8", "surrogatepass") for value in values], 2)
-    if issubclass(cls, np.void):
-        return np.concat([_of_array(np.array([value])) for value in values])
     backend = backend_for(cls)
     if backend is not None and backend.has_rows and not isinstance(backend, Registered):
         return np.fromiter(map(_of_leaf, repeat(backend), values), np.uint64, len(values))
     if backend is None and rule_for(cls):
-        return of_values([*map(_fields, values)])
+        return _of_fields(of_values([cls.__name__]), of_values([*map(_fields, values)]))
     return _of_bytes([*map(_pickled, values)], 3)
 
 
@@ -265,10 +278,8 @@ def _fitting(number: int) -> Any:
 def _of_leaf(backend: Backend, leaf: Any) -> int:
     """Of a whole array or table."""
     rows = backend.row_values(leaf, 0)
-    if isinstance(rows, np.ndarray) and rows.dtype.char in "?bhilqBHILQefd" and rows.dtype.isnative:
-        seed = xxh3_64_intdigest(f"{rows.dtype.str}{rows.shape}".encode())
-        return xxh3_64_intdigest(as_bytes(rows).data, seed)
-    return xxh3_64_intdigest(of_rows(rows).tobytes())
+    hashes = _of_array(rows[None]) if isinstance(rows, np.ndarray) else of_rows(rows)
+    return xxh3_64_intdigest(hashes.tobytes())
 
 
 def _pickled(value: Any) -> bytes:
@@ -286,6 +297,8 @@ class _SteadyPickler(pickle.Pickler):
     def persistent_id(self, value: Any) -> Any:
         if type(value) is str:  # or the pickle would depend on which equal strings are one object
             return value.encode(errors="surrogatepass")
+        if isinstance(value, (type, FunctionType)):  # a local one could not be pickled
+            return value.__qualname__.encode()
         backend = backend_for(type(value))
         is_leaf = backend is not None and backend.has_rows and not backend.is_handle
         return int(of_values([value])[0]) if is_leaf or type(value) in (set, frozenset) else None

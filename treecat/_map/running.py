@@ -1,17 +1,17 @@
 """Runs a job's step on batches, and hands on a record for each. A batch that fails is halved."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack, closing, suppress
 from contextvars import copy_context
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._backend import RowNumbers
 from .._backends.registry import thread_settings
 from .._cut.epoch import Epoch
-from .._errors import Fault
 from .failures import clear_frames
 from .job import Job
-from .record import Record, describe_rows
+from .record import Record, describe_rows, first_rows
 from .sources import Batch
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ type Errors = dict[int, Exception]  # by row
 
 class _Once[T]:
     """Hands a value on and forgets it, so that no frame on its way keeps it, or its memory."""
+
+    __slots__ = ("_values",)
 
     def __init__(self, value: T) -> None:
         self._values = [value]
@@ -40,6 +42,10 @@ class _Task(NamedTuple):
 class _Failure(NamedTuple):
     rows: RowNumbers
     error: _Once[Exception]
+
+
+type _Outcome = Record | _Failure
+type _Future = Future[_Outcome | None]
 
 
 class Runner:
@@ -109,7 +115,7 @@ class Runner:
 
     # One batch
 
-    def _attempt(self, task: _Task) -> Record | _Failure:
+    def _attempt(self, task: _Task) -> _Outcome:
         rows, batch, given = task.rows, task.batch.take(), task.given
         if isinstance(batch, Exception):
             return self._failure(task, batch)
@@ -117,11 +123,7 @@ class Runner:
             output = self._job.fn(batch.tree)
         except Exception as error:
             return self._failure(task, error)
-        extents = batch.extents
-        if len(rows) < given:
-            extents = {
-                key: x._replace(lengths=x.lengths[: len(rows)]) for key, x in extents.items()
-            }
+        extents = batch.extents if len(rows) == given else first_rows(batch.extents, len(rows))
         return Record(rows, output, given, extents)
 
     def _failure(self, task: _Task, error: Exception) -> _Failure:
@@ -132,7 +134,7 @@ class Runner:
             clear_frames(error)  # they hold the memory that the batch took
         return _Failure(task.rows, _Once(error))
 
-    def _settle(self, outcome: Record | _Failure) -> None:
+    def _settle(self, outcome: _Outcome) -> None:
         if isinstance(outcome, Record):
             self._keep(outcome)
             self._advance(len(outcome.rows))
@@ -154,49 +156,48 @@ class Runner:
     # Threads
 
     def _run_on_threads(self, planned: Generator[_Task]) -> None:
-        from concurrent.futures import ThreadPoolExecutor  # slow to import
+        from concurrent.futures import ThreadPoolExecutor, as_completed  # slow to import
         from queue import SimpleQueue
 
-        threads, settings = self._job.settings.concurrency, thread_settings()
-        done: SimpleQueue[Future[Record | _Failure | None]] = SimpleQueue()
-        waiting = 0
+        threads = self._job.settings.concurrency
+        work, pool = partial(self._work, thread_settings()), ThreadPoolExecutor(threads, "treecat")
+        waiting: set[_Future] = set()
+        done: SimpleQueue[_Future] = SimpleQueue()
+        try:
+            while True:
+                # One more for each thread, so that none waits for this one.
+                has_room = len(waiting) < 2 * threads and done.empty()
+                if has_room and (task := self._next_task(planned)):
+                    waiting.add(future := pool.submit(copy_context().run, work, task))
+                    future.add_done_callback(done.put)
+                elif waiting:
+                    waiting.remove(future := done.get())
+                    self._settle_future(future)
+                else:
+                    break
+        except BaseException:
+            self._is_stopped = True
+            for future in as_completed(waiting):  # what is under way is finished work too
+                if future.exception() is None:
+                    with suppress(Exception):
+                        self._settle_future(future)
+            raise
+        finally:  # only a second Ctrl-C leaves batches running
+            pool.shutdown(wait=all(future.done() for future in waiting))
 
-        def work(task: _Task) -> Record | _Failure | None:
-            with ExitStack() as stack:
-                for enter in settings:
-                    enter(stack)
-                return None if self._is_stopped else self._detached(self._attempt(task))
+    def _work(
+        self, settings: Iterable[Callable[[ExitStack], None]], task: _Task
+    ) -> _Outcome | None:
+        if self._is_stopped:
+            return None
+        with ExitStack() as stack:
+            for enter in settings:
+                enter(stack)
+            outcome = self._attempt(task)
+            if isinstance(outcome, Record):  # this thread may soon use its buffers again
+                return outcome.copied(self._job.joining.device)
+            return outcome
 
-        with ThreadPoolExecutor(threads, "treecat step") as pool:
-            try:
-                while True:
-                    # One more for each thread, so that none waits for this one.
-                    has_room = waiting < 2 * threads and done.empty()
-                    if has_room and (task := self._next_task(planned)):
-                        pool.submit(copy_context().run, work, task).add_done_callback(done.put)
-                        waiting += 1
-                    elif waiting:
-                        waiting -= 1
-                        self._settle_future(done.get())
-                    else:
-                        break
-            except BaseException:
-                self._is_stopped = True
-                pool.shutdown()
-                while not done.empty():  # what was under way is finished work too
-                    with suppress(BaseException):
-                        self._settle_future(done.get())
-                raise
-
-    def _settle_future(self, future: Future[Record | _Failure | None]) -> None:
+    def _settle_future(self, future: _Future) -> None:
         if (outcome := future.result()) is not None:
             self._settle(outcome)
-
-    def _detached(self, outcome: Record | _Failure) -> Record | _Failure:
-        """Before its thread goes on to another batch."""
-        if isinstance(outcome, Record):
-            try:
-                return outcome.copied(self._job.joining.device)
-            except Fault as fault:
-                raise fault.explain("concatenate") from None
-        return outcome

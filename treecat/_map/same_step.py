@@ -1,16 +1,20 @@
 """Makes sure that a job goes on with the step that began it, by running finished rows again."""
 
+import copy
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .._backend import RowNumbers
-from .._cut.epoch import of_batches
+from .._cut.epoch import Epoch, of_batches
 from .._errors import Fault, TreeError, as_typed
 from .._storage.encoding import Encoder
 from .comparing import require_alike
 from .job import Job
-from .record import Record, describe_rows
+from .record import Record, describe_rows, first_rows
 from .result import JoinedLeaf, RecordStream
 from .running import Runner
 
@@ -26,18 +30,43 @@ def needs_checking(job: Job, version: str | None, path: Path) -> bool:
     return given is None
 
 
+def checks_of(finished: Epoch, is_known_by_values: bool, has_grown: bool) -> list[int]:
+    """The numbers of two finished batches to run again: as a rule, the first and the last.
+
+    Without hashes, they must also show whether rows have moved. A new row moves the highest, and
+    a bad row that is replaced by one elsewhere moves one of its neighbours.
+    """
+    last = finished.batch_count - 1
+    if is_known_by_values or last < 1:
+        return sorted({0, last}) if last >= 0 else []
+    rows = finished.all_rows()
+    order = np.argsort(rows, kind="stable")
+    gaps = np.flatnonzero(np.diff(rows[order]) > 1)
+    positions = [0, order[-1]] if has_grown or not len(gaps) else order[gaps[0] : gaps[0] + 2]
+    edges = finished.edge_array() - finished.edges[0]
+    found = {*(np.searchsorted(edges, positions, "right") - 1).tolist()}
+    return sorted(found if len(found) > 1 else {*found, 0 if found == {last} else last})
+
+
+def fullest_of(sizes: RowNumbers) -> list[int]:
+    """For a filter, whose batches may be empty: the largest early record, and the largest late."""
+    half = len(sizes) // 2
+    return [int(sizes[:half].argmax()), len(sizes) - 1 - int(sizes[half:][::-1].argmax())]
+
+
 class Repeater:
     """`classes` gets those of the outputs, since stored ones may have no other way to be found."""
 
     def __init__(self, job: Job, path: Path, classes: dict[str, type]) -> None:
         self._job, self._path, self._classes = job, path, classes
 
-    def run(self, batches: Sequence[RowNumbers]) -> list[Record]:
+    def run(self, batches: Sequence[RowNumbers], may_fill_up: bool = True) -> list[Record]:
         """Raises if any row fails."""
         records: list[Record] = []
-        device = self._job.joining.device
+        job, device = copy.copy(self._job), self._job.joining.device
+        job.settings = replace(job.settings, pad_last=job.settings.pad_last and may_fill_up)
         try:
-            runner = Runner(self._job, lambda record: records.append(record.copied(device)))
+            runner = Runner(job, lambda record: records.append(record.copied(device)))
             for error in runner.run(of_batches(batches)).values():
                 raise error
         except Exception as error:
@@ -51,18 +80,24 @@ class Repeater:
         return sorted(records, key=lambda record: record.rows.min())
 
     def require_same(self, rows: RowNumbers, stored: Callable[[], Record]) -> None:
-        """The batch may be too large now, so it runs whole only if its parts leave doubt."""
+        """The batch may be too large now, so it runs as it was only if this call's leave doubt."""
         parts = self._job.within_limits(rows)
         again = self.run(parts)
         record = stored()
         fault, is_certain = self._compared(record, again)
-        if len(parts) > 1 and (fault or not is_certain):
+        was_as_then = len(again) == 1 and again[0].given == record.given
+        if (fault or not is_certain) and not was_as_then:
             try:
-                whole = self.run([rows])
-            except Exception:  # as for lack of memory
-                whole = []
-            if len(whole) == 1:
-                fault, _ = self._compared(record, whole)
+                whole = self.run([np.pad(rows, (0, record.given - len(rows)), "edge")], False)
+            except Exception as error:  # as for lack of memory
+                if fault is not None:
+                    fault.problem += f" in other batches, and its own raises {type(error).__name__}"
+            else:
+                if len(whole) == 1:
+                    exact = whole[0]._replace(
+                        rows=rows, extents=first_rows(whole[0].extents, len(rows))
+                    )
+                    fault, _ = self._compared(record, [exact])
         if fault is not None:
             raise self.refusal(rows, fault)
 
@@ -103,8 +138,8 @@ class Repeater:
         return ValueError(
             f"{self._path} holds the outputs of another step. In {describe_rows(rows)} run again, "
             f"output{as_typed(fault.path)} {fault.problem}. For other weights, code or data, use "
-            "another directory. If the step is the same, as one that samples is, vouch for it "
-            'with version="some name".'
+            "another directory. If it is the same step, and samples or depends on its batch, "
+            'vouch for it with version="some name".'
         )
 
 

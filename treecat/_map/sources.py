@@ -1,5 +1,6 @@
 """Where a job's batches come from, and the source for data that treecat cuts."""
 
+import zlib
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from typing import Any, NamedTuple
@@ -9,12 +10,14 @@ import numpy as np
 from .._backend import RowNumbers
 from .._cut.cutter import Cutter, explain
 from .._cut.epoch import Epoch, fixed, of_batches
+from .._cut.measure import Data
 from .._cut.pad import ExtentLog, Extents
 from .._cut.schedule import Schedule
 from .._errors import Fault, TreeError
 from .._tree.leaves import leaves_in
 
 STREAM_REMEDY = "For a stream of batches, use cat(map(fn, stream))."
+_SAMPLED_ROWS = 16  # at the start, in the middle and at the end
 
 
 class Batch(NamedTuple):
@@ -52,6 +55,10 @@ class Source:
         """For each of these rows, a hash of its values, or 0 where they are not known."""
         return np.zeros(stop - start, np.uint32)
 
+    def sample_hash(self) -> int:
+        """Of a few rows, to tell other data at little cost."""
+        return 0
+
     def require_local(self) -> None:
         """For data of which each rank will cut other rows."""
 
@@ -80,6 +87,8 @@ class CutSource(Source):
         log: ExtentLog = {}
 
         def with_extents(tree: Any) -> Batch:
+            if not log:
+                return Batch(tree, {})
             each = (entries.popleft() for entries in log.values())
             return Batch(tree, {key: x for extents in each for key, x in extents.items()})
 
@@ -90,18 +99,26 @@ class CutSource(Source):
             yield explain(error) if isinstance(error, Fault) else error
 
     def hashes(self, start: int, stop: int, most_unreadable: int) -> Any:
-        from .row_hashes import hash_data  # only a job in a directory needs what it imports
+        return _hashed(self._as_given(), start, stop, most_unreadable)
 
+    def sample_hash(self) -> int:
+        data = self._as_given()
+        own = [None if length is None else x for x, length in zip(data.leaves, data.lengths)]
+        size = min(self.rows, _SAMPLED_ROWS)
+        starts = {(self.rows - size) * part // 2 for part in range(3)}
+        found = (
+            _hashed(data._replace(leaves=own), at, at + size, self.rows) for at in sorted(starts)
+        )
+        return zlib.crc32(np.concat(list(found)).data)
+
+    def _as_given(self) -> Data:
         data = self.cutter.as_given()
         if data.rows != self.rows:
             raise ValueError(
                 f"The data had {self.rows} rows when its batches were made, and now has "
                 f"{data.rows}. Call iter_batches again."
             )
-        try:
-            return hash_data(data, start, stop, most_unreadable)
-        except Fault as fault:
-            raise fault.explain("read", "tree") from None
+        return data
 
     def require_local(self) -> None:
         self.cutter.require_local(self.data)
@@ -111,3 +128,12 @@ class CutSource(Source):
         leaves = (pair for leaf in self.data.leaves for pair in leaves_in(leaf))
         homes = (backend.summary(leaf).device for backend, leaf in leaves if backend.has_devices)
         return next(filter(None, homes), "cpu").split(",")[0]
+
+
+def _hashed(data: Data, start: int, stop: int, most_unreadable: int) -> Any:
+    from .row_hashes import hash_data  # most jobs need nothing of what it imports
+
+    try:
+        return hash_data(data, start, stop, most_unreadable)
+    except Fault as fault:
+        raise fault.explain("read", "tree") from None

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Backend
 from .._cut.epoch import Epoch, of_rows
 from .._errors import Fault
 from .._storage.decoding import MissingClass
@@ -17,19 +16,19 @@ from .._storage.directory import Directory
 from .._storage.encoding import Encoder
 from .._storage.job_directory import JobDirectory
 from .._storage.journal import Hashes, Journal, Torn
-from .._tree.leaves import leaves_in, map_leaves
 from . import upgrade
 from .failures import failed_rows
 from .finished import FinishedJob, job_notes, load_for
 from .job import Job
 from .record import Record
-from .remaining import misfits, remaining, require_same_inputs
+from .remaining import KEEP_PLACES, misfits, remaining, require_same_inputs
 from .result import RecordStream, in_order, joined
 from .running import Errors
-from .same_step import Repeater, needs_checking
+from .same_step import Repeater, checks_of, fullest_of, needs_checking
 from .team import Team, run_here
 
 _MOST_UNREADABLE = 10_000  # rows, beyond `max_failures`. Each is found by a read of its own.
+_MOST_EXAMPLES = 64  # records that each showed a new dtype
 
 
 def run_in_directory(job: Job, team: Team) -> Any:
@@ -103,13 +102,12 @@ class _StoredJob:
         if job.source.rows < settings.contents["rows"] and not self._inputs.any():
             raise ValueError(
                 f"{path} holds a job with other data: {settings.contents['rows']} rows, and not "
-                f"{job.source.rows}. Each row must keep its place, so mend a bad one and do not "
-                "remove it. Or use another directory."
+                f"{job.source.rows}. {KEEP_PLACES}"
             )
         self._set_misfits_aside()
         while is_checked:
             try:
-                for number in self._checks():
+                for number in self._checks(job.source.rows > settings.contents["rows"]):
                     record = partial(self._record, number)
                     self._repeater.require_same(self._finished.batch(number), record)
                 return
@@ -133,16 +131,10 @@ class _StoredJob:
         stored = self._directory.settings()
         return self._job.settings.pad_last or (stored is not None and stored.contents["fillers"])
 
-    def _checks(self) -> list[int]:
-        """An early record and a late one."""
-        finished = self._finished
-        if not finished.batch_count:
-            return []
-        late = finished.batch_count - 1
-        if not self._inputs.any():  # a row that has been inserted moves the highest
-            position = finished.edges[0] + int(finished.all_rows().argmax())
-            late = int(np.searchsorted(finished.edge_array(), position, "right")) - 1 or late
-        return sorted({0, late})
+    def _checks(self, has_grown: bool = True) -> list[int]:
+        if not self._job.rules.aligned and self._finished.batch_count > 1:
+            return fullest_of(self._journal.sizes())
+        return checks_of(self._finished, bool(self._inputs.any()), has_grown)
 
     def _begin(self) -> Epoch:
         """Takes the job over, and gives what is left of it."""
@@ -170,17 +162,17 @@ class _StoredJob:
     def _checker(self) -> RecordStream:
         """It starts from stored records, so that no new one is kept that they could not join."""
         checker = RecordStream(self._joining)
-        with suppress(Torn):
-            for number in self._checks():
+        for number in sorted({*self._checks(), *self._journal.marked()[:_MOST_EXAMPLES]}):
+            with suppress(Torn):
                 checker.add(self._record(number))
         return checker
 
     def _keep(self, checker: RecordStream, record: Record) -> None:
-        if any(_is_elsewhere(*pair) for pair in leaves_in(record.output)):
-            record = record._replace(output=map_leaves(_on_cpu, record.output))
+        record, variety = record.on_cpu(), checker.variety
         checker.add(record)
+        inputs, is_example = self._inputs[record.rows], checker.variety != variety
         with self._directory.writing():
-            self._journal.append(record.rows, self._inputs[record.rows], record.stored())
+            self._journal.append(record.rows, inputs, record.stored(), is_example)
 
     # The result
 
@@ -232,12 +224,3 @@ class _StoredJob:
 
     def _notes(self, encoder: Encoder) -> Any:
         return job_notes(self._job, self._inputs, [*map(self._record, self._checks())], encoder)
-
-
-def _is_elsewhere(backend: Backend, leaf: Any) -> bool:
-    device = backend.summary(leaf).device if backend.has_devices else ""
-    return bool(device) and "cpu" not in device.lower()
-
-
-def _on_cpu(backend: Backend, leaf: Any) -> Any:
-    return backend.to_device(leaf, "cpu") if _is_elsewhere(backend, leaf) else leaf

@@ -47,6 +47,10 @@ class TrimmedArrays(Column):
         self._axis = 0
         self._first_length: int | None = None
 
+    @property
+    def variety(self) -> int:
+        return 0 if self._first_length is None else self.values.variety
+
     def admit(self, piece: Any, index: int) -> Any:
         if type(piece) is not Trimmed:  # it is checked once it is
             return piece

@@ -9,7 +9,7 @@ import json
 import pickle
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
-from itertools import repeat
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +42,7 @@ from .same_step import Repeater
 from .sources import Batch, CutSource
 
 _HASHED_AS_FILES = {"pandas", "pyarrow", "polars", "datasets", "xarray"}
+_USUAL_SIZES = range(4096, 0, -1)
 _SLAB_BYTES = 16 * 2**20
 _SLAB_ROWS = 1024  # of a registered leaf
 
@@ -180,6 +181,7 @@ def require_same_step(job: Job, repeater: Repeater, stored: Callable[[], Any]) -
             result = stored()
             for leaf in repeater.joined(again):
                 whole = _at(result, leaf.path)
+                leaf = leaf._replace(value=_widened(leaf.value, whole))
                 if leaf.has_rows:
                     part = _rows_like(leaf, whole, own if job.rules.aligned else None, number)
                     _require_alike(part, leaf)
@@ -200,6 +202,15 @@ def _at(tree: Any, path: TreePath) -> Any:
         (step, tree), *_ = found
         path = path[len(step) :]
     return tree
+
+
+def _widened(value: Any, whole: Any) -> Any:
+    """With the result's dtype, which another batch may have brought."""
+    backend = backend_for(type(value))
+    if not isinstance(backend, ArrayBackend) or backend_for(type(whole)) is not backend:
+        return value
+    is_wider = backend.common_dtype({value.dtype, whole.dtype}, value) == whole.dtype
+    return backend.astype(value, whole.dtype) if is_wider else value
 
 
 def _rows_like(leaf: JoinedLeaf, whole: Any, places: RowNumbers | None, number: int) -> Any:
@@ -260,8 +271,9 @@ def upgrade_unfinished(job: Job, directory: JobDirectory, inputs: Hashes) -> Non
 
 def _first_batches(source: CutSource, hashes: Mapping[str, str], directory: JobDirectory) -> Epoch:
     """This call's or, as a job may have died of its batch size, those of the size that it had."""
-    size = max((line["rows"] or 1 for line in _lines(directory.folder)), default=1)
-    for epoch in (source.epoch, fixed(None, 0, source.rows, size)):
+    size = max((line["rows"] or 0 for line in _lines(directory.folder)), default=0)
+    sizes = [size] if size else _USUAL_SIZES  # with aligned=False, a line has no count of rows
+    for epoch in chain([source.epoch], (fixed(None, 0, source.rows, size) for size in sizes)):
         if _batches_hash(source, epoch) == hashes.get("batches"):
             return epoch
     raise _other(directory.path, "batches")

@@ -94,7 +94,9 @@ class Directory:
     def branch(self) -> Directory:
         """For a copy of the writer. Once there are items, the names here are the original's."""
         folder = f"copy-{os.urandom(4).hex()}" if self._is_prepared else ""
-        return Directory(self.path / folder, self._is_reused)
+        twin = Directory(self.path / folder, self._is_reused)
+        twin._is_prepared = self._is_prepared
+        return twin
 
     def name_for(self, stem: str, suffix: str) -> str:
         """The file's usual name, unless an earlier result keeps that file from being replaced."""

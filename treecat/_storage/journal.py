@@ -5,6 +5,7 @@ each record. The index has a short entry, so that finding the finished rows read
 """
 
 import json
+import os
 import pickle
 import re
 import struct
@@ -30,7 +31,7 @@ from .manifest import ALIGNMENT, inside
 type Hashes = npt.NDArray[np.uint32]
 
 _CHECKSUM = struct.Struct("<Q")
-_HEAD = struct.Struct("<QQQI?")  # a span's start, size and hash, its rows, and if it is whole
+_HEAD = struct.Struct("<QQQI??")  # a span's start, size and hash, its rows, if whole, if marked
 _LENGTH = struct.Struct("<Q")
 _ROW, _INPUT = np.dtype("<i8"), np.dtype("<u4")
 _REMEMBERED = 64  # sets of categories
@@ -54,6 +55,7 @@ class _Entry(NamedTuple):
     start: int
     size: int
     hash: int
+    is_marked: int
 
 
 class Journal:
@@ -67,6 +69,7 @@ class Journal:
         self._writers: list[Path] = []
         self._entries = array("Q")
         self._ignored: set[tuple[Path, int]] = set()
+        self._data_files: dict[str, NamedFile] = {}
         self._files = ExitStack()
         self._own: tuple[IO[bytes], IO[bytes]] | None = None
         self._lost: dict[tuple[str, int], list[Any]] = {}  # values that only this run has
@@ -80,13 +83,13 @@ class Journal:
 
     # Writing
 
-    def append(self, rows: RowNumbers, inputs: Hashes, value: Any) -> None:
+    def append(self, rows: RowNumbers, inputs: Hashes, value: Any, is_marked: bool = False) -> None:
         span = _SpanWriter(self)
         place = self._write(span.finish(value))
         if span.lost_values:
             self._lost[place["file"], place["start"]] = span.lost_values
         digest, is_whole = int(place["hash"], 16), not span.lost_values
-        entry = _HEAD.pack(place["start"], place["size"], digest, len(rows), is_whole)
+        entry = _HEAD.pack(place["start"], place["size"], digest, len(rows), is_whole, is_marked)
         entry += rows.astype(_ROW).tobytes() + inputs.astype(_INPUT).tobytes()
         index = self._own_files()[0]
         write_all(index, index.tell(), _CHECKSUM.pack(xxh3_64_intdigest(entry)) + entry)
@@ -107,7 +110,7 @@ class Journal:
         file = self._own_files()[1]
         start = file.tell()
         write_all(file, start, data)
-        name = Path(file.name).name
+        name = os.path.basename(file.name)
         return {"file": name, "start": start, "size": len(data), "hash": xxh3_64_hexdigest(data)}
 
     def _own_files(self) -> tuple[IO[bytes], IO[bytes]]:
@@ -140,7 +143,9 @@ class Journal:
         name, position = data.name, 0
         with open(path, "rb") as index:
             while len(head := index.read(head_size)) == head_size:
-                start, size, digest, count, is_whole = _HEAD.unpack_from(head, _CHECKSUM.size)
+                start, size, digest, count, is_whole, is_marked = _HEAD.unpack(
+                    head[_CHECKSUM.size :]
+                )
                 end = position + head_size + count * (_ROW.itemsize + _INPUT.itemsize)
                 if end > index_size:
                     return
@@ -149,8 +154,18 @@ class Journal:
                 is_intact = (checksum,) == _CHECKSUM.unpack_from(head) and start + size <= data_size
                 is_ignored = self._ignored and (path, position) in self._ignored
                 if is_intact and not is_ignored and (is_whole or (name, start) in self._lost):
-                    yield (writer, position, start, size, digest), count, numbers
+                    yield (writer, position, start, size, digest, is_marked), count, numbers
                 position = end
+
+    def marked(self) -> list[int]:
+        return np.flatnonzero(self._field("is_marked")).tolist()
+
+    def sizes(self) -> Any:
+        """The bytes of each record."""
+        return self._field("size")
+
+    def _field(self, name: str) -> Any:
+        return np.array(self._entries[_Entry._fields.index(name) :: len(_Entry._fields)])
 
     def _entry(self, number: int) -> _Entry:
         width = len(_Entry._fields)
@@ -180,9 +195,11 @@ class Journal:
         return known[place["hash"]]
 
     def bytes_at(self, place: Any) -> Bytes:
-        file, start = NamedFile(inside(self.folder, place["file"])), place["start"]
+        name, start = place["file"], place["start"]
+        if name not in self._data_files:
+            self._data_files[name] = NamedFile(inside(self.folder, name))
         try:
-            data = file.read(start, start + place["size"])
+            data = self._data_files[name].read(start, start + place["size"])
         except (EOFError, FileNotFoundError) as error:
             raise Torn from error
         if xxh3_64_hexdigest(data.data) != place["hash"]:
@@ -193,7 +210,7 @@ class Journal:
 
     def torn(self) -> Iterator[int]:
         """It reads all records."""
-        for number in range(len(self._entries) // len(_Entry._fields)):
+        for number in range(len(self.sizes())):
             try:
                 with suppress(Fault):  # such as for a class that is not loaded
                     self.read(number)

@@ -167,7 +167,7 @@ class ResultReader(Decoder):
         return map_file(inside(self._path, place["file"]), dtype, shape, mode)
 
 
-def _damaged(path: Path, error: Exception) -> ValueError:
+def damaged(path: Path, error: Exception) -> ValueError:
     cause = f"{type(error).__name__}: {error!s:.200}"
     return ValueError(f"The result in {path} is damaged, or {MANIFEST} was edited ({cause}).")
 
@@ -188,7 +188,7 @@ def read_manifest(path: Path) -> dict[str, Any]:
         manifest: dict[str, Any] = json.loads(inside(path, MANIFEST).read_bytes())
         version, _, _ = manifest["version"], manifest["job"], manifest["tree"]
     except DAMAGE as error:
-        raise _damaged(path, error) from error
+        raise damaged(path, error) from error
     if version not in _READABLE_VERSIONS:
         raise ValueError(f"{file} has format version {version!r:.20}. Upgrade treecat.")
     return manifest
@@ -198,7 +198,7 @@ def rewrite_notes(path: Path, notes: Any) -> None:
     """Replaces what a finished result's manifest says of its job, in one step."""
     body = read_manifest(path)
     if body.pop("checksum", None) != _checksum(body):
-        raise _damaged(path, ValueError("its checksum does not match"))
+        raise damaged(path, ValueError("its checksum does not match"))
     body["job"] = notes
     directory = Directory(path)
     try:
@@ -221,13 +221,13 @@ def read_result(
         fault.remedy = fault.remedy if is_whole else f"{MANIFEST} is damaged, or was edited."
         raise fault.explain("load", "result") from None
     except (*DAMAGE, FileNotFoundError, IsADirectoryError) as error:
-        raise _damaged(path, error) from error
+        raise damaged(path, error) from error
     except Exception as error:  # any library may object to an edited value
         if is_whole:
             raise
-        raise _damaged(path, error) from error
+        raise damaged(path, error) from error
     if not is_whole:
-        raise _damaged(path, ValueError("its checksum does not match"))
+        raise damaged(path, ValueError("its checksum does not match"))
     return result
 
 

@@ -93,6 +93,13 @@ def _require_same_job(channel: Channel, job: Job) -> None:
                 f"differ from rank {channel.ranks[0]}'s. To shuffle, pass seed=, or give a "
                 "DataLoader a seeded generator. Leave out a DistributedSampler."
             )
+    samples = channel.agree(job.source.sample_hash() if len(jobs) > 1 else 0)
+    for rank, sample in zip(channel.ranks, samples):
+        if sample != samples[0]:
+            raise ValueError(
+                f"map_batches needs the same data on every rank, but rank {rank}'s rows have other "
+                f"values than rank {channel.ranks[0]}'s, or another order. Sort a set or a listing."
+            )
     own = job.settings.version, job.settings.max_failures
     if any(other != own for other in channel.share(own)):
         raise ValueError("map_batches needs the same version and max_failures on every rank.")
