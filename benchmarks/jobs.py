@@ -6,6 +6,8 @@ import sysconfig
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -35,6 +37,16 @@ def docstrings(number: int) -> list[str]:
     return [found[at] for at in np.random.default_rng(0).permutation(len(found))[:number]]
 
 
+@contextmanager
+def _one_torch_thread() -> Iterator[None]:
+    cores = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(cores)
+
+
 def _embedding_rows() -> Iterator[Row]:
     texts, peer = docstrings(1000), SentenceTransformer(MODEL, device="cpu")
     tokenizer, model = AutoTokenizer.from_pretrained(MODEL), AutoModel.from_pretrained(MODEL)
@@ -45,17 +57,19 @@ def _embedding_rows() -> Iterator[Row]:
         mask = batch["attention_mask"][..., None]
         return torch.nn.functional.normalize((model(**batch).last_hidden_state * mask).sum(1))
 
+    made = list(treecat.iter_batches(tokenize(texts), max_tokens=1024, pad=tokenizer, to="torch"))
+
     def ours(**options: Any) -> Any:
         batches = treecat.iter_batches(tokenize(texts), max_tokens=1024, pad=tokenizer, to="torch")
         return treecat.map_batches(step, batches, **options)
 
     def on_threads() -> Any:
-        cores = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
+        with _one_torch_thread():
             return ours(concurrency=2)
-        finally:
-            torch.set_num_threads(cores)
+
+    def model_alone() -> Any:
+        with _one_torch_thread(), ThreadPoolExecutor(2, initializer=torch.get_num_threads) as pool:
+            return list(pool.map(step, made))
 
     def loop() -> Any:
         parts = (texts[at : at + 32] for at in range(0, len(texts), 32))
@@ -63,13 +77,14 @@ def _embedding_rows() -> Iterator[Row]:
 
     np.testing.assert_allclose(ours(), peer.encode(texts), atol=1e-4)
     np.testing.assert_allclose(on_threads(), ours(), atol=1e-4)
-    works = [ours, on_threads, partial(peer.encode, texts), loop]
-    own, threaded, encoded, looped = medians(works, 0, turns=3)
+    works = [ours, on_threads, partial(peer.encode, texts), loop, model_alone]
+    own, threaded, encoded, looped, floor = medians(works, 0, turns=3)
     work = "embed 1,000 texts with MiniLM"
     yield Row(work, "SentenceTransformer.encode", own, encoded, 1.6)
     yield Row(work, "a loop over batches of 32", own, looped, 5)
     work = "the same, with concurrency=2 and one torch thread each"
     yield Row(work, "SentenceTransformer.encode", threaded, encoded, 1.75)
+    yield Row(work, "the model alone, on batches made beforehand", threaded, floor)
 
 
 def _resumable_row() -> Row:

@@ -12,7 +12,7 @@ import math
 import pathlib
 import pickle
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import chain, repeat
 from operator import iadd
@@ -37,7 +37,7 @@ type Words = npt.NDArray[np.uint64]
 
 SLAB_BYTES = 16 * 2**20
 _SLAB_ROWS = 2**16
-_OBJECT_ROWS = 256  # of a list or a registered leaf, whose rows may be large
+_OBJECT_ROWS = 256  # of unknown size
 _CACHED_ENTRIES = 2**15
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _MISSING = np.uint64(0x7FF8000000000001)
@@ -82,7 +82,7 @@ def _slabs(
     rows = backend.length(leaf, axis) or 1
     reader = backend.reader(leaf, axis, ReadRequest(None, rows, False, copy_values, 0))
     nbytes = backend.summary(leaf).nbytes or 0
-    row_bytes = reader.row_bytes if reader.is_stored else nbytes // rows
+    row_bytes = nbytes // rows if nbytes and not reader.is_stored else reader.row_bytes
     step = min(max(SLAB_BYTES // row_bytes, 1), _SLAB_ROWS) if row_bytes else _OBJECT_ROWS
     for first in range(start, stop, step):
         spans = [(first, min(first + step, stop))]
@@ -152,8 +152,8 @@ def _of_sequences(entries: Words, lengths: RowNumbers) -> Words:
     return _sums(_mixed(_mixed(entries) + places * _ODD), lengths) + _ODD
 
 
-def _of_bytes(parts: Any, seed: int) -> Words:
-    return np.fromiter(map(xxh3_64_intdigest, parts, repeat(seed)), np.uint64, len(parts))
+def _of_bytes(parts: Iterable[Any], seed: int) -> Words:
+    return np.fromiter(map(xxh3_64_intdigest, parts, repeat(seed)), np.uint64)
 
 
 # Arrays
@@ -228,9 +228,9 @@ def _of_one_type(values: Sequence[Any], cls: type) -> Words:
     if cls is type(None):
         return np.full(len(values), _MISSING)
     if issubclass(cls, str):
-        return _of_bytes([text.encode("utf-8", "surrogatepass") for text in values], 0)
+        return _of_bytes(_utf8(values), 0)
     if issubclass(cls, (bytes, bytearray, memoryview)):
-        return _of_bytes([*map(bytes, values)], 1)
+        return _of_bytes(map(bytes, values), 1)
     if cls is int:
         return _of_integers(values)
     if cls in (np.datetime64, np.timedelta64, np.void, np.record):  # each has a dtype of its own
@@ -249,13 +249,17 @@ def _of_one_type(values: Sequence[Any], cls: type) -> Words:
             ^ _MISSING
         )
     if issubclass(cls, _KNOWN_BY_TEXT):
-        return _of_bytes([str(value).encode("utf-8", "surrogatepass") for value in values], 2)
+        return _of_bytes(_utf8(map(str, values)), 2)
     backend = backend_for(cls)
     if backend is not None and backend.has_rows and not isinstance(backend, Registered):
         return np.fromiter(map(_of_leaf, repeat(backend), values), np.uint64, len(values))
     if backend is None and rule_for(cls):
         return _of_fields(of_values([cls.__name__]), of_values([*map(_fields, values)]))
-    return _of_bytes([*map(_pickled, values)], 3)
+    return _of_bytes(map(_pickled, values), 3)
+
+
+def _utf8(texts: Iterable[str]) -> Iterator[bytes]:
+    return map(str.encode, texts, repeat("utf-8"), repeat("surrogatepass"))
 
 
 def _lengths(values: Sequence[Any]) -> RowNumbers:
