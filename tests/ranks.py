@@ -328,6 +328,29 @@ def failed_rows_are_those_of_all_ranks(rank, world):
     assert len(caught.value.rows) < 200
 
 
+@check
+def rows_that_one_rank_cannot_read_keep_the_ranks_in_step(rank, world):
+    class Unreadable:
+        def __len__(self):
+            return 30
+
+        def __getitem__(self, row):
+            if row < 4:
+                raise StopIteration
+            return row
+
+    treecat.register_leaf(
+        Unreadable,
+        cat=list,
+        take=lambda data, rows: [1 // int(row > 3) for row in np.arange(30)[rows]],
+        length=len,
+    )
+    for arguments in ([Unreadable(), 1], [DataLoader(Unreadable(), 1)]):
+        with pytest.raises(treecat.FailedRows) as caught:
+            map_batches(lambda x: x, *arguments, max_failures=9)
+        assert (list(caught.value.errors), len(caught.value.result)) == ([0, 1, 2, 3], 26)
+
+
 def stored_job(rank, world):
     """Fails at a row that the environment names, and prints the first row of each batch."""
 

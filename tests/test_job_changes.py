@@ -373,3 +373,8 @@ def test_a_batch_that_was_filled_up_is_checked_as_it_was(tmp_path):
 
     map_batches(step, X[:3], 2, pad_last=True, directory=tmp_path)
     assert_same(resume(tmp_path, step, X[:3], 2), step(X[:3]))
+
+
+def test_options_that_the_finished_rows_do_not_take_are_not_kept(tmp_path):
+    begin(tmp_path, double, X, 3)
+    refused(tmp_path, "no dim=1", double, iter_batches(X, 3), dim=1)

@@ -1,6 +1,7 @@
 """A job knows its rows by their values, in every library."""
 
 import datetime
+import shutil
 from pathlib import Path
 
 import dask.array
@@ -21,6 +22,9 @@ import treecat
 from treecat import iter_batches, load_partial, map_batches
 
 from .test_job_changes import begin, refused, resume
+from .test_large_files import peak_bytes
+
+STORED = Path(__file__).with_name("jobs_v2")
 
 
 def matrix(n):
@@ -193,3 +197,58 @@ def test_no_output_is_kept_that_an_earlier_one_could_not_join(tmp_path):
 def test_data_sets_from_a_step_are_put_in_order_as_one():
     batches = iter_batches({"n": [*range(5)]}, 2, shuffle=True, seed=0)
     assert map_batches(datasets.Dataset.from_dict, batches).to_dict() == {"n": [*range(5)]}
+
+
+WHOLE = {
+    "on disk": lambda n: zarr.full((200, 10**5), n, chunks=(5, 10**5), dtype=float),
+    "large": lambda n: np.broadcast_to(np.float32(n), (200, 10**5)),
+    "unclear": lambda n: xr.Dataset({"a": ("x", [n]), "b": ("y", [n])}),
+    "packed": lambda n: torch.nn.utils.rnn.pack_sequence([torch.tensor([n])]),
+    "model": lambda n: torch.nn.Embedding.from_pretrained(torch.full((1, 1), n / 2)),
+}
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_a_value_without_rows_counts_towards_every_row(name, tmp_path):
+    def step(batch):
+        return {"row": batch["row"], "all": batch["all"] if name in ("unclear", "packed") else None}
+
+    first, other = ({"row": np.arange(4), "all": WHOLE[name](n)} for n in (1, 2))
+    assert peak_bytes(lambda: begin(tmp_path, step, first, 1, whole=["all"])) < 80e6
+    refused(tmp_path, "rows 0, 1 have changed", step, other, 1, whole=["all"])
+    assert resume(tmp_path, step, first, 2, whole=["all"])["row"].tolist() == [0, 1, 2, 3]
+
+
+def every_kind_of_input():
+    """`jobs_v2/` holds this job, as `write_jobs` stored it. Its hashes must stay as they are."""
+    data = {name: holder([1, 2, 3, 4]) for name, holder in HOLDERS.items()}
+    return iter_batches(data | {"row": np.arange(4)}, 1, pad={"lists": 0}, lists="rows")
+
+
+def tagged(batch):
+    kinds = pd.Categorical.from_codes(batch["row"], [*"dcba"])
+    return {"tags": batch["lists"] + 1, "kind": kinds}
+
+
+def write_jobs():
+    for name, batches in {"unfinished": 3, "finished": 4}.items():
+        begin(STORED / name, tagged, every_kind_of_input(), trim=["tags"], batches=batches)
+
+
+@pytest.mark.parametrize("name", ["unfinished", "finished"])
+def test_a_job_stored_in_format_2_is_resumed(name, tmp_path):
+    path = shutil.copytree(STORED / name, tmp_path / name)
+    assert len(load_partial(path)[0]) == 3 + (name == "finished")
+    result = resume(path, tagged, every_kind_of_input(), trim=["tags"])
+    assert [*map(list, result["tags"])] == [[2] * n for n in (1, 2, 3, 4)]
+    assert list(result["kind"]) == [*"dcba"]
+
+
+def test_classes_of_one_name_keep_their_own_fields(tmp_path):
+    def step(batch):
+        return {name: list(batch[[name]].itertuples()) for name in batch}
+
+    frame = pd.DataFrame({"a": [1, 2], "b": [3, 4]})
+    begin(tmp_path, step, frame, 1, batches=1)
+    for result in (load_partial(tmp_path)[1], *(resume(tmp_path, step, frame, 1) for _ in "ab")):
+        assert (result["a"][0].a, result["b"][0].b) == (1, 3)

@@ -57,7 +57,7 @@ class PaddedRows:
         raise NotImplementedError
 
     def contents(self) -> Any:
-        """All its data, for a fingerprint."""
+        """All its rows: a `Ragged` of their bits, or a list of arrays."""
         raise NotImplementedError
 
     def require_fill(self) -> None:
@@ -104,12 +104,8 @@ class PackedRows(PaddedRows):
         return [*axis_sizes([lengths for _, lengths in self._levels]), *features]
 
     def contents(self) -> Any:
-        return self.contents_with(self._values)
-
-    def contents_with(self, values: Any) -> Any:
-        margin = np.zeros((self.lengths.max(initial=0), *values.shape[1:]), values.dtype)
-        values = np.concatenate([margin, values, margin])  # as stored jobs know their data
-        return values, *(lengths for _, lengths in self._levels), self.library
+        inner = tuple(lengths for _, lengths in self._levels[1:])
+        return Ragged(self._values, self.lengths, self.library, inner)
 
     def for_epochs(self) -> PaddedRows:
         if len(self._levels) > 1 or self._are_long or not self._values.size:
@@ -191,7 +187,7 @@ class _TiledRows(PaddedRows):
 
     def contents(self) -> Any:
         entries = self._tiles.reshape(-1, *self._tiles.shape[2:])
-        return self._packed.contents_with(entries[self._is_entry()])
+        return self._packed.contents()._replace(values=entries[self._is_entry()])
 
     def batches(self, rows: RowNumbers, sizes: RowNumbers, widths: RowNumbers) -> Iterator[Any]:
         return self._packed.as_arrays(self._bits(rows, sizes, widths))

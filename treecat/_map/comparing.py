@@ -8,14 +8,14 @@ import numpy as np
 
 from .._array import ArrayBackend
 from .._backend import Backend, Ragged, SameInAllRows
-from .._backends.python import Registered, are_immutable
+from .._backends.python import are_immutable
 from .._backends.registry import backend_for
 from .._dtypes import dtype_name, is_floating
 from .._errors import Fault, Path
 from .._tree.node import are_equal
 from .._tree.rules import rule_for
 from .._tree.schema import open_container
-from .row_hashes import of_rows, of_values
+from .row_hashes import of_rows, of_values, shows_rows
 
 # Of the norm of the entries that differ. Other kernels give 4e-7 in float32 and 5e-3 in bfloat16,
 # and one step of training gives 8e-2.
@@ -51,10 +51,9 @@ class _Comparison:
         if type(old) is list and type(new) is list:
             return self._lists(old, new, path)
         backend, rule = backend_for(type(old)), rule_for(type(old))
-        has_rows = backend is not None and backend.has_rows and not isinstance(backend, Registered)
-        if backend is not None and has_rows and backend_for(type(new)) is backend:
+        if shows_rows(backend) and backend_for(type(new)) is backend:
             return self._leaves(backend, old, new, path)
-        if has_rows or (backend is None and rule):
+        if shows_rows(backend) or (backend is None and rule):
             if type(old).__name__ != type(new).__name__:
                 raise _differs(path, f"was a {type(old).__name__}, and is a {type(new).__name__}")
             return self._containers(old, new, rule, path)
@@ -96,7 +95,11 @@ class _Comparison:
                     backend.astype(new, wide),
                     _COARSEST,
                 )
-        self._rows(backend.row_values(old, 0), backend.row_values(new, 0), tolerance, path)
+        try:
+            before, after = backend.row_values(old, 0), backend.row_values(new, 0)
+        except Fault:  # a whole value need not have rows
+            before, after = of_values([old]), of_values([new])
+        self._rows(before, after, tolerance, path)
 
     def _rows(self, old: Any, new: Any, tolerance: float | None, path: Path) -> None:
         if isinstance(old, dict) and isinstance(new, dict) and old.keys() == new.keys():

@@ -51,7 +51,7 @@ class LoaderSource(Source):
             loader.dataset, num_workers=workers, persistent_workers=is_kept, **settings
         )
 
-    def read(self, epoch: Epoch) -> Generator[Batch | Exception]:
+    def read_until_broken(self, epoch: Epoch) -> Generator[Batch | Exception]:
         workers = min(self._loader.num_workers, epoch.batch_count)
         batches = iter(self._like_the_users(_RowLists(epoch), workers, is_kept=False))
         try:

@@ -17,16 +17,17 @@ from functools import reduce
 from itertools import chain, repeat
 from operator import iadd
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import numpy.typing as npt
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64, xxh3_64_intdigest
 
 from .._backend import Backend, Ragged, ReadRequest, RowNumbers, RowValues, SameInAllRows
-from .._backends.python import Registered
+from .._backends.python import Refused, Registered
 from .._backends.registry import backend_for
 from .._cut.measure import Data
+from .._errors import Fault
 from .._lengths import edges_of, stretches
 from .._storage.buffer import as_bytes
 from .._tree.leaves import copy_values
@@ -39,6 +40,7 @@ SLAB_BYTES = 16 * 2**20
 _SLAB_ROWS = 2**16
 _OBJECT_ROWS = 256  # of unknown size
 _CACHED_ENTRIES = 2**15
+_LARGE_ENTRIES = 2**22
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _MISSING = np.uint64(0x7FF8000000000001)
 _KNOWN_BY_TEXT = (
@@ -251,7 +253,7 @@ def _of_one_type(values: Sequence[Any], cls: type) -> Words:
     if issubclass(cls, _KNOWN_BY_TEXT):
         return _of_bytes(_utf8(map(str, values)), 2)
     backend = backend_for(cls)
-    if backend is not None and backend.has_rows and not isinstance(backend, Registered):
+    if shows_rows(backend):
         return np.fromiter(map(_of_leaf, repeat(backend), values), np.uint64, len(values))
     if backend is None and rule_for(cls):
         return _of_fields(of_values([cls.__name__]), of_values([*map(_fields, values)]))
@@ -279,11 +281,35 @@ def _fitting(number: int) -> Any:
     return np.int64(number) if number < 0 else np.uint64(number)
 
 
+def shows_rows(backend: Backend | None) -> TypeGuard[Backend]:
+    """Whether its leaves have `row_values` that are no such leaves again."""
+    return (
+        backend is not None and backend.has_rows and not isinstance(backend, (Registered, Refused))
+    )
+
+
 def _of_leaf(backend: Backend, leaf: Any) -> int:
-    """Of a whole array or table."""
-    rows = backend.row_values(leaf, 0)
+    """Of a whole array or table, which may be larger than memory."""
+    try:
+        if backend.is_handle or math.prod(backend.summary(leaf).shape or ()) > _LARGE_ENTRIES:
+            return _of_large_leaf(backend, leaf)
+        rows = backend.row_values(leaf, 0)
+    except Fault:  # it has no rows to speak of, or no values
+        parts = backend.encode(leaf)
+        return int(of_values([type(leaf).__name__ if parts is NotImplemented else parts])[0])
     hashes = _of_array(rows[None]) if isinstance(rows, np.ndarray) else of_rows(rows)
     return xxh3_64_intdigest(hashes.tobytes())
+
+
+def _of_large_leaf(backend: Backend, leaf: Any) -> int:
+    rows, hashed = backend.length(leaf, 0), xxh3_64()
+    if rows is None:
+        return xxh3_64_intdigest(of_rows(backend.row_values(leaf, 0)).tobytes())
+    for first, last, values in _slabs(backend, leaf, 0, 0, rows):
+        if isinstance(values, Exception):
+            raise values
+        hashed.update(np.broadcast_to(of_rows(values), last - first).tobytes())
+    return hashed.intdigest()
 
 
 def _pickled(value: Any) -> bytes:
@@ -304,5 +330,5 @@ class _SteadyPickler(pickle.Pickler):
         if isinstance(value, (type, FunctionType)):  # a local one could not be pickled
             return value.__qualname__.encode()
         backend = backend_for(type(value))
-        is_leaf = backend is not None and backend.has_rows and not backend.is_handle
+        is_leaf = shows_rows(backend) and not backend.is_handle
         return int(of_values([value])[0]) if is_leaf or type(value) in (set, frozenset) else None

@@ -81,28 +81,18 @@ class Runner:
     # Reading
 
     def _planned(self, epoch: Epoch) -> Generator[_Task]:
-        number, sizes = 0, self._job.given_sizes(epoch).tolist()
-        while number < len(sizes):
-            with closing(self._job.read(epoch.part(number, len(sizes)))) as batches:
-                while number < len(sizes):
-                    if self._is_past_limit(self._count_failures(len(self._errors))):
-                        self._is_stopped = True
-                        return
-                    task = self._task(
-                        next(batches, None), epoch.batch(number), sizes[number], number
-                    )
-                    if task is None:
-                        break
-                    yield task
-                    number += 1
+        with closing(self._job.read(epoch)) as batches:
+            for number, given in enumerate(self._job.given_sizes(epoch).tolist()):
+                if self._is_past_limit(self._count_failures(len(self._errors))):
+                    self._is_stopped = True
+                    return
+                yield self._task(next(batches), epoch.batch(number), given, number)
 
-    def _task(
-        self, batch: Batch | Exception | None, rows: RowNumbers, given: int, number: int
-    ) -> _Task | None:
+    def _task(self, batch: Batch | Exception, rows: RowNumbers, given: int, number: int) -> _Task:
         if isinstance(batch, Exception) and self._limit is not None:
             clear_frames(batch)
             batch, given = self._job.read_alone(rows)  # it may have been read along with others
-        return None if batch is None else _Task(rows, _Once(batch), given, number)
+        return _Task(rows, _Once(batch), given, number)
 
     def _next_task(self, planned: Generator[_Task]) -> _Task | None:
         if self._is_stopped:

@@ -94,9 +94,8 @@ class Repeater:
                     fault.problem += f" in other batches, and its own raises {type(error).__name__}"
             else:
                 if len(whole) == 1:
-                    exact = whole[0]._replace(
-                        rows=rows, extents=first_rows(whole[0].extents, len(rows))
-                    )
+                    extents = first_rows(whole[0].extents, len(rows))
+                    exact = whole[0]._replace(rows=rows, extents=extents)
                     fault, _ = self._compared(record, [exact])
         if fault is not None:
             raise self.refusal(rows, fault)
@@ -109,9 +108,8 @@ class Repeater:
         try:  # the join takes padding and fillers out, which may be all that differs
             old, new = self.joined([record]), self.joined(again)
         except TreeError as error:
-            return fault or Fault("cannot be compared in batches of this size").under(
-                error.path
-            ), False
+            unclear = Fault("cannot be compared in batches of this size").under(error.path)
+            return fault or unclear, False
         by_path = {leaf.path: leaf for leaf in reversed(new)}
         if by_path.keys() != {leaf.path for leaf in old}:
             return Fault("has other keys or fields"), True
@@ -119,9 +117,7 @@ class Repeater:
             new = [by_path[leaf.path] for leaf in old]
         pairs = [(a, b) for a, b in zip(old, new) if a.has_rows or b.has_rows or len(again) == 1]
         if not pairs:
-            return Fault(
-                "has only values of the whole batch, which did not run in one piece"
-            ), False
+            return Fault("has only values of the whole batch, which now ran in parts"), False
         for a, b in pairs:
             if (fault := _difference(a.value, b.value)) is not None:
                 return fault.under(a.path), True

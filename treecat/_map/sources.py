@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,7 +37,16 @@ class Source:
     doubt: TreeError | None = None  # about how a list in the data was read
 
     def read(self, epoch: Epoch) -> Generator[Batch | Exception]:
-        """Each batch, or what went wrong at its turn. It may end early after an error."""
+        """Each batch, or what went wrong at its turn."""
+        done = 0
+        while done < epoch.batch_count:
+            with closing(self.read_until_broken(epoch.part(done, epoch.batch_count))) as batches:
+                while found := [*islice(batches, 1)]:  # so that nothing here holds it while in use
+                    done += 1
+                    yield found.pop()
+
+    def read_until_broken(self, epoch: Epoch) -> Generator[Batch | Exception]:
+        """The same, but it may end after an error."""
         raise NotImplementedError
 
     def read_alone(self, rows: RowNumbers) -> Batch | Exception:
@@ -83,7 +93,7 @@ class CutSource(Source):
         except Fault as fault:
             raise explain(fault) from None
 
-    def read(self, epoch: Epoch) -> Generator[Batch | Exception]:
+    def read_until_broken(self, epoch: Epoch) -> Generator[Batch | Exception]:
         log: ExtentLog = {}
 
         def with_extents(tree: Any) -> Batch:

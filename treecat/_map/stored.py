@@ -1,5 +1,6 @@
 """`map_batches` with `directory=`. The ranks add records to a journal, and the first joins them."""
 
+import os
 import shutil
 from collections.abc import Iterable
 from contextlib import closing, suppress
@@ -72,10 +73,10 @@ class _StoredJob:
                 upgrade.upgrade_unfinished(self._job, directory, self._inputs)
         team.share(None)
         self._require_same_job()
-        team.share(None)
-        left = team.share(None if team.rank else self._begin())[0]
-        assert left is not None
         with self._checker() as checker:
+            team.share(None)  # no rank has refused
+            left = team.share(None if team.rank else self._begin())[0]
+            assert left is not None
             errors = team.run(self._job, left, partial(self._keep, checker))
         del left
         self._journal.close()
@@ -178,7 +179,7 @@ class _StoredJob:
 
     def _conclude(self, errors: Errors) -> Any:
         team, directory, result, rows = self._team, self._directory, None, None
-        partial_path = directory.folder / ".result.partial"
+        partial_path = directory.folder / team.share(f".{os.urandom(8).hex()}.partial")[0]
         try:
             if not team.rank:
                 result = self._result(errors, partial_path)

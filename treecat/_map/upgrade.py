@@ -17,7 +17,7 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest, xxh3_128, xxh3_128_hexdigest
 
 from .._array import ArrayBackend
-from .._backend import Backend, RowNumbers
+from .._backend import Backend, Ragged, RowNumbers
 from .._backends.python import ROWS
 from .._backends.registry import backend_for
 from .._cut.epoch import Epoch, fixed
@@ -88,9 +88,16 @@ class _SteadyPickler(pickle.Pickler):
         return self._hasher.put_array(host[0], None).encode() if host else None
 
 
+def _as_packed_then(rows: Ragged | list[Any]) -> Any:
+    if isinstance(rows, list):
+        return rows
+    margin = np.zeros((rows.lengths.max(initial=0), *rows.values.shape[1:]), rows.values.dtype)
+    return np.concatenate([margin, rows.values, margin]), rows.lengths, *rows.inner, rows.library
+
+
 def _leaf_digest(hasher: _Hasher, backend: Backend, leaf: Any, axis: int) -> list[str]:
     if isinstance(backend, Padding):
-        return [hasher.digest(backend.rows.contents())]
+        return [hasher.digest(_as_packed_then(backend.rows.contents()))]
     if not backend.is_handle:
         return [hasher.digest(leaf)]
     hasher.has_lost_values, rows = False, backend.length(leaf, axis)

@@ -17,7 +17,7 @@ from .._backends.registry import backend_for, backend_named
 from .._errors import Attribute, Fault, brief
 from .._tree.rules import NODES, rules_for
 from .buffer import Bytes
-from .encoding import FACTORIES, FROM_TEXT, JSON_SCALARS, class_name
+from .encoding import FACTORIES, FROM_TEXT, JSON_SCALARS, class_name, container_key
 from .values import value_of
 
 # What a damaged description makes our code, or a library, raise.
@@ -118,12 +118,13 @@ class Decoder:
         return _DICTS[parts["class"]](pairs)
 
     def _decode_container(self, parts: Any) -> Any:
+        key = container_key(parts)
         try:
-            cls = self._find_class(parts["class"])
+            cls: Any = self._classes.get(key) or self._find_class(parts["class"])
         except MissingClass:
-            if not isinstance(self._classes, StandIns) or (found := _stand_in(parts)) is None:
+            if not isinstance(self._classes, StandIns) or (cls := _stand_in(parts)) is None:
                 raise
-            cls = self._classes[parts["class"]] = found
+            self._classes[key] = cls
         if cls is SimpleNamespace:
             parts = parts | {"rule": "namespace"}
         if parts["rule"] not in rules_for(cls):  # the best one depends on what is registered

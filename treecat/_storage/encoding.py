@@ -13,7 +13,7 @@ import pickle
 import re
 import uuid
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -53,6 +53,11 @@ class Done(NamedTuple):
 
 def class_name(cls: type) -> str:
     return f"{cls.__module__}:{cls.__qualname__}"
+
+
+def container_key(container: Mapping[str, Any]) -> str:
+    """Classes that are made as a program runs may share a name, as those of `itertuples` do."""
+    return f"{container['class']} {container.get('fields', container['state'].get('names'))}"
 
 
 def alike_hosts(rows: Sequence[Any]) -> list[Host] | None:
@@ -124,6 +129,7 @@ class Encoder:
         }
         if self.is_for_loading and issubclass(node.cls, tuple) and hasattr(node.cls, "_fields"):
             described["fields"] = list(node.cls._fields)
+        self.classes[container_key(described)] = node.cls
         return {"container": described | {"children": list(children)}}
 
     def _class(self, cls: type) -> str:
@@ -237,7 +243,10 @@ class Encoder:
             if array.dtype.isbuiltin != 2 and is_whole:
                 descr = self.encode(np.lib.format.dtype_to_descr(array.dtype))
                 return {"scalar": [descr, array.tobytes().hex()]}
-        if isinstance(value, (enum.Enum, tuple)):  # such a tuple is a shape
+        is_shape = isinstance(value, tuple) and not (
+            self.is_for_loading and hasattr(cls, "_fields")
+        )
+        if is_shape or isinstance(value, enum.Enum):
             given = value.value if isinstance(value, enum.Enum) else list(value)
             return {"instance": [self._class(cls), self.encode(given)]}
         with suppress(KeyError, ValueError):
