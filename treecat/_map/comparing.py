@@ -85,16 +85,13 @@ class _Comparison:
         if shape != found.shape:
             raise _differs(path, f"had shape {shape}, and has {found.shape}")
         tolerance = None
-        if isinstance(backend, ArrayBackend) and is_floating(dtype) | is_floating(found.dtype):
+        if isinstance(backend, ArrayBackend) and (is_floating(dtype) or is_floating(found.dtype)):
             if dtype != found.dtype:
                 raise _differs(path, f"had dtype {dtype}, and has {found.dtype}")
             if dtype not in _TOLERANCES and not dtype.startswith("complex"):  # NumPy lacks it
                 wide = backend.dtype_named("float32", old)
-                old, new, tolerance = (
-                    backend.astype(old, wide),
-                    backend.astype(new, wide),
-                    _COARSEST,
-                )
+                old, new = backend.astype(old, wide), backend.astype(new, wide)
+                tolerance = _COARSEST
         try:
             before, after = backend.row_values(old, 0), backend.row_values(new, 0)
         except Fault:  # a whole value need not have rows
@@ -152,7 +149,5 @@ def _require_close(old: Any, new: Any, tolerance: float, path: Path) -> None:
         error = np.linalg.norm((a - b) / scale) / np.linalg.norm(a / scale)
         are_counts = old.itemsize >= 8 and not (np.concat([old, new], None).real % 1).any()
     if are_counts or not error <= tolerance:
-        raise _differs(
-            path,
-            f"differs by {error:.2g} of its norm" if np.isfinite(error) else "has other values",
-        )
+        share = f", by {error:.2g} of its norm" if np.isfinite(error) else ""
+        raise _differs(path, f"has other values{share}")

@@ -1,8 +1,8 @@
 """A hash of each row's values, by which a job knows its finished rows again.
 
 Stored jobs need the hashes to stay as they are. Equal values have equal hashes in any layout:
-text of any width, a number of any dtype, and every kind of missing value. So a row's hash does not
-change when another row is mended.
+text of any width, a number of nearly any dtype, and every kind of missing value. So a row's hash
+does not change when another row is mended.
 """
 
 import datetime
@@ -246,10 +246,8 @@ def _of_one_type(values: Sequence[Any], cls: type) -> Words:
         entries = of_values([*chain.from_iterable(map(dict.values, values))])
         return _sums(_of_fields(keys, entries), _lengths(values)) - _ODD
     if cls in (set, frozenset):
-        return (
-            _sums(_mixed(of_values([*chain.from_iterable(values)]) + _ODD), _lengths(values))
-            ^ _MISSING
-        )
+        members = of_values([*chain.from_iterable(values)])
+        return _sums(_mixed(members + _ODD), _lengths(values)) ^ _MISSING
     if issubclass(cls, _KNOWN_BY_TEXT):
         return _of_bytes(_utf8(map(str, values)), 2)
     backend = backend_for(cls)
