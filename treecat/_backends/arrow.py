@@ -67,6 +67,8 @@ def _with_schema(table: Any, schema: Any) -> Any:
 
 
 def _as_array(column: Any) -> Any:
+    if isinstance(column, pa.Array):
+        return column
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
@@ -202,7 +204,7 @@ class Arrow(Backend):
         columns, found = list(leaf.columns) if isinstance(leaf, _TABLES) else [leaf], {}
         for position, column in enumerate(columns):
             if pa.types.is_dictionary(column.type):
-                whole = column if isinstance(column, pa.Array) else _as_array(column)
+                whole = _as_array(column)
                 if len(whole.dictionary) > len(whole):
                     found[position] = whole.dictionary, column.type.ordered
                     columns[position] = whole.indices
@@ -211,8 +213,7 @@ class Arrow(Backend):
     def with_categories(self, leaf: Any, categories: Mapping[int, Any]) -> Any:
         columns = list(leaf.columns) if isinstance(leaf, _TABLES) else [leaf]
         for position, (dictionary, is_ordered) in categories.items():
-            codes = columns[position]
-            codes = codes if isinstance(codes, pa.Array) else _as_array(codes)
+            codes = _as_array(columns[position])
             columns[position] = pa.DictionaryArray.from_arrays(
                 codes, dictionary, ordered=is_ordered
             )

@@ -33,6 +33,11 @@ class Epoch(NamedTuple):
     def batch(self, number: int) -> RowNumbers:
         return self.rows(self.edges[number], min(self.edges[number + 1], self.stop))
 
+    def starts(self) -> RowNumbers:
+        """Where each batch begins in `all_rows`."""
+        starts: RowNumbers = self.edge_array()[:-1] - self.edges[0]
+        return starts
+
     def is_ascending(self) -> bool:
         if self.order is None:
             return True
@@ -56,8 +61,7 @@ class Epoch(NamedTuple):
 
     def largest(self, values: RowNumbers) -> RowNumbers:
         """Of a value for each row of the data, the largest in each batch."""
-        start, edges = self.edges[0], self.edge_array()
-        return np.maximum.reduceat(values[self.rows(start, self.stop)], edges[:-1] - start)
+        return np.maximum.reduceat(values[self.all_rows()], self.starts())
 
     def part(self, first: int, last: int) -> Epoch:
         """The batches from number `first` up to `last`."""

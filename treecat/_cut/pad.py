@@ -74,7 +74,7 @@ class Padding(Backend):
         return found
 
     def batches(self, epoch: Epoch, widths: RowNumbers) -> Iterator[Any]:
-        rows, edges = epoch.rows(epoch.edges[0], epoch.stop), epoch.edge_array() - epoch.edges[0]
+        rows, edges = epoch.all_rows(), epoch.edge_array() - epoch.edges[0]
         self.rows, sizes = self.rows.for_epochs(), np.diff(edges)
         return chain.from_iterable(
             self.rows.batches(rows[edges[part.start] : edges[part.stop]], sizes[part], widths[part])

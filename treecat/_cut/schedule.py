@@ -176,7 +176,7 @@ class Schedule:
         """As many for each rank, so that none is split into further shapes."""
         full = np.flatnonzero(np.diff(epoch.edge_array()) == self.full_sizes(epoch))
         found = epoch.select(full[: len(full) - len(full) % self.place()[1]])
-        return found.rebased()._replace(order=found.rows(found.edges[0], found.stop))
+        return found.rebased()._replace(order=found.all_rows())
 
     def epoch(self, draw: Draw, position: int = 0) -> tuple[Epoch, Sequence[int]]:
         """This rank's batches from a position in the common order, and their positions in it."""

@@ -39,8 +39,9 @@ def job_notes(job: Job, inputs: Hashes, checks: Sequence[Record], encoder: Encod
 
 
 class FinishedJob:
-    def __init__(self, path: Path, classes: dict[str, type]) -> None:
-        self.path, self._classes = path, classes
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._classes: dict[str, type] = {}
         self._notes = read_manifest(path)["job"]
         if not isinstance(self._notes, dict):
             raise FileExistsError(f"{path} holds a result that map_batches did not write.")

@@ -60,7 +60,7 @@ def links_after(
                         is_covered = _cover(margins(), np.minimum(padding, size))
                         is_clean = is_covered and extent.side == options.side
                         latest = Evidence(latest.sizes, True, not is_clean)
-                if (together := _together(link, [known, latest])) is not None:
+                if (together := _together(link, known, latest)) is not None:
                     found[link] = together
     return found
 
@@ -72,7 +72,7 @@ def _cover(margins: RowNumbers, padding: RowNumbers) -> bool:
     return bool((margins >= padding).all())
 
 
-def _together(link: Link, parts: Sequence[Evidence]) -> Evidence | None:
+def _together(link: Link, *parts: Evidence) -> Evidence | None:
     """None if the sizes disprove the link."""
     pairs = sorted({pair for part in parts for pair in part.sizes.items()})
     if len(dict(pairs)) < len(pairs) or (link.excess is None and not _are_in_proportion(pairs)):

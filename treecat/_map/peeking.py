@@ -21,7 +21,7 @@ from .._whole import to_device
 from .finished import FinishedJob
 from .record import Record
 from .result import Joining, in_order, joined
-from .rules import Rules, decoded_arguments
+from .rules import OPTION_NAMES, Rules, decoded_arguments
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Peek:
 
     def _rules(self, stored: dict[str, Any]) -> Rules:
         rules = Rules.of(decoded_arguments(stored) | self.options)
-        for name, option in zip(("dim", "lists", "whole", "pad", "pad_side"), rules.options.all):
+        for name, option in zip(OPTION_NAMES, rules.options.all):
             if name not in self.options:  # the job's own may have been meant for its data
                 option.excuse_paths()
         return rules
@@ -82,7 +82,7 @@ class Peek:
                     target.discard_drafts()
 
     def _of_finished(self) -> tuple[RowNumbers, Any]:
-        job = FinishedJob(self.path, {})
+        job = FinishedJob(self.path)
         if job.is_from_0_2:
             raise ValueError(
                 f"{self.path} holds a result of treecat 0.2, which does not know its row numbers. "

@@ -52,7 +52,7 @@ def misfits(job: Job, finished: Epoch, path: Path) -> list[int]:
             f"{path} holds a job with other batches: the finished {_named(left_out)} no place in "
             "these. Pass batches with all finished rows, or use another directory."
         )
-    found, starts = set(), finished.edge_array()[:-1] - finished.edges[0]
+    found, starts = set(), finished.starts()
     if not job.rules.aligned:  # then a batch's outputs must stay together, and so its rows
         steps = np.diff(np.cumsum(wanted > 0)[rows], prepend=0)
         steps[starts] = 0
@@ -80,7 +80,7 @@ def remaining(job: Job, finished: RowNumbers) -> Epoch:
     if not job.rules.aligned:  # no finished row may lie between them
         groups += positions - np.arange(len(positions))
     if schedule.size is None or schedule.lengths is not None:
-        groups += np.searchsorted(epoch.edge_array() - epoch.edges[0], positions, "right")
+        groups += np.searchsorted(epoch.starts(), positions, "right")
     return of_rows(rows[positions], _sizes(groups, schedule.size or len(rows)))
 
 

@@ -140,7 +140,7 @@ def in_order(epoch: Epoch) -> tuple[RowNumbers, Epoch]:
 def _by_lowest_row(epoch: Epoch) -> RowNumbers:
     if epoch.is_ascending():
         return np.arange(epoch.batch_count)
-    rows, starts = epoch.all_rows(), epoch.edge_array()[:-1] - epoch.edges[0]
+    rows, starts = epoch.all_rows(), epoch.starts()
     return np.lexsort([np.maximum.reduceat(rows, starts), np.minimum.reduceat(rows, starts)])
 
 

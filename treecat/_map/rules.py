@@ -13,6 +13,8 @@ from .._tree.fills import Tokenizer
 from .._tree.options import ByPath, Options
 from .trimming import is_trimmed, trim_option
 
+OPTION_NAMES = "dim", "lists", "whole", "pad", "pad_side"  # in the order of `Options.all`
+
 
 class Rules(NamedTuple):
     options: Options
@@ -21,9 +23,8 @@ class Rules(NamedTuple):
 
     @classmethod
     def of(cls, arguments: dict[str, Any]) -> Rules:
-        """From those of `map_batches`, or from `arguments()`."""
-        names = "dim", "lists", "whole", "pad", "pad_side"
-        options = Options(*(arguments[name] for name in names))
+        """The inverse of `arguments`."""
+        options = Options(*(arguments[name] for name in OPTION_NAMES))
         return cls(options, trim_option(arguments["trim"]), bool(arguments["aligned"]))
 
     @property

@@ -43,8 +43,7 @@ def checks_of(finished: Epoch, is_known_by_values: bool, has_grown: bool) -> lis
     order = np.argsort(rows, kind="stable")
     gaps = np.flatnonzero(np.diff(rows[order]) > 1)
     positions = [0, order[-1]] if has_grown or not len(gaps) else order[gaps[0] : gaps[0] + 2]
-    edges = finished.edge_array() - finished.edges[0]
-    found = {*(np.searchsorted(edges, positions, "right") - 1).tolist()}
+    found = {*(np.searchsorted(finished.starts(), positions, "right") - 1).tolist()}
     return sorted(found if len(found) > 1 else {*found, 0 if found == {last} else last})
 
 

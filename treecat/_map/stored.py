@@ -42,7 +42,7 @@ def run_in_directory(job: Job, team: Team) -> Any:
         is_finished = team.share(directory.is_finished)[0]
         inputs = _hashes(job, team)
         if is_finished:
-            return FinishedJob(directory.path, {}).resume(job, team, inputs)
+            return FinishedJob(directory.path).resume(job, team, inputs)
         with closing(Journal(directory.folder, {}, team.rank)) as journal:
             return _StoredJob(job, team, directory, journal, inputs).run()
 

@@ -136,11 +136,6 @@ class Options:
         self.usual_side = sides.pop() if len(sides) == 1 else "right"
         self.uniform = None if self.varies or self.pad.is_given else self.at(())
 
-    def excuse_paths(self) -> None:
-        """For options whose paths have been matched against another tree."""
-        for option in self.all:
-            option.excuse_paths()
-
     def at(self, path: Path, names: Container[Any] = ()) -> LeafOptions:
         given, is_its_own = self.pad.at(path), self.pad.names(path)
         fill, objection = fill_at(given, path, is_its_own, names)
